@@ -1,0 +1,1 @@
+"""What the app and the processor share: events in, Verdicts out, with no clock and no threads."""
