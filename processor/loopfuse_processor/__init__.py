@@ -1,0 +1,1 @@
+"""The `loopfuse` command: the span processor and its tools."""
