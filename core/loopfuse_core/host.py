@@ -1,4 +1,4 @@
-"""The shared secret, as both sides find it.
+"""The shared secret and the policy, as both sides find them.
 
 This is the one module of core that touches the environment and the disk. The Engine never
 imports it.
@@ -7,12 +7,15 @@ imports it.
 import os
 import secrets
 import tempfile
+import tomllib
 from contextlib import suppress
 from pathlib import Path
 
+import msgspec
 import platformdirs
 
 from loopfuse_core.keys import Keyring
+from loopfuse_core.policy import Policy, PolicyError
 
 
 def state_folder() -> Path:
@@ -27,6 +30,29 @@ def load_keys() -> Keyring:
     return Keyring(
         _setting("LOOPFUSE_SECRET") or _local_secret(), _setting("LOOPFUSE_SECRET_PREVIOUS")
     )
+
+
+def load_policy(path: Path | None = None) -> Policy:
+    """The policy at `path`, else at LOOPFUSE_POLICY, else the default. LOOPFUSE_MODE has the say."""
+    source = path or _setting("LOOPFUSE_POLICY")
+    policy = _read_policy(Path(source)) if source else Policy()
+    if not (mode := _setting("LOOPFUSE_MODE")):
+        return policy
+    try:
+        return msgspec.structs.replace(policy, mode=Policy.from_dict({"mode": mode.lower()}).mode)
+    except PolicyError as error:
+        raise PolicyError(f"LOOPFUSE_MODE: {error}") from None
+
+
+def _read_policy(path: Path) -> Policy:
+    try:
+        return Policy.from_dict(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise PolicyError(f"{path}: {error.strerror}") from None
+    except UnicodeError as error:
+        raise PolicyError(f"{path}: save the file as UTF-8, as TOML requires ({error})") from None
+    except (ValueError, RecursionError) as error:
+        raise PolicyError(f"{path}: {error}") from None
 
 
 def _setting(name: str) -> str:

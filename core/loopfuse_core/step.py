@@ -27,6 +27,20 @@ class Status(StrEnum):
     STOPPED_BY_OPERATOR = "stopped_by_operator"
 
 
+class Form(IntEnum):
+    """What kind of turn a Step was."""
+
+    CALLS = 0
+    NOTE = 1
+    """A call that holds only prose and is only acknowledged, as when a model thinks aloud."""
+    EXCHANGE = 2
+    """Text that a user message answered: a person, or a program that feeds observations back."""
+    TALK = 3
+    """Text with no answer, as between agents."""
+    REFUSED = 4
+    """Calls that we blocked ourselves. Our own refusal is never new evidence."""
+
+
 class Call(Struct, frozen=True, array_like=True, gc=False):
     """One tool call of a Step."""
 
@@ -54,6 +68,23 @@ class Step(Event, frozen=True, tag=1):
     progress: int
     """A keyed hash of the state last given to `loopfuse.progress`; 0 if none."""
     calls: tuple[Call, ...]
+    form: Form = Form.CALLS
+    error: ErrorClass = ErrorClass.NONE
+    """Set if everything that the turn tried failed."""
+    action: bytes = b""
+    """The hash of what the model did."""
+    outcome: bytes = b""
+    """The hash of the action with its result, volatile parts masked."""
+    failure: bytes = b""
+    """The hash of the error alone, blind to its numbers; empty if there was none."""
+    thought: bytes = b""
+    """The hash of the reasoning beside the action; empty if there was none."""
+    action_sketch: str = ""
+    """A sample of the action's words, one keyed character each."""
+    result_sketch: str = ""
+    """Likewise of the result's lines and sentences."""
+    brief: bool = False
+    """The result is as short as an acknowledgement."""
 
 
 class Spend(Event, frozen=True, tag=2):

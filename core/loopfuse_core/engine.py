@@ -1,0 +1,280 @@
+"""The Engine: events in, Verdicts out.
+
+Theory of operation. Repetition is only a hint; the evidence is the lack of progress. Each branch
+of a run has a Memory, which grades every Step by what it adds. A Step that adds nothing is stale,
+and opens or feeds an Episode; progress shrinks the Episode and ends it. Only a stale Step
+consults the loop rules, so healthy work costs a few look-ups. Each rule reads one count off the
+Episode, the count nearest its limit is the risk, and the ladder turns that into a rung.
+
+Budgets, transitions and deadlocks are facts, not judgements, so they stop at once.
+
+The Engine has no clock, no I/O and no lock. The app, the processor and `replay` all run it.
+"""
+
+import msgspec
+
+from loopfuse_core import ladder
+from loopfuse_core.episode import Episode
+from loopfuse_core.memory import News
+from loopfuse_core.policy import Policy, Profile
+from loopfuse_core.rules import budget, deadlock, transition
+from loopfuse_core.rules.budget import Tallies
+from loopfuse_core.step import (
+    MAIN_BRANCH,
+    RELAY_BRANCH,
+    Ending,
+    Form,
+    Gap,
+    Opening,
+    Spend,
+    Step,
+    Wait,
+)
+from loopfuse_core.verdict import Action, Evidence, Verdict
+from loopfuse_core.watch import MOST_UNANSWERED, TIMELINE_STEPS, Branch, Mark, Watch
+from loopfuse_core.wire import AnyEvent
+
+__all__ = ["Engine", "Mark", "Watch"]
+
+PERSON_S = 2.0
+"""Nobody reads a reply and answers it faster."""
+
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Engine:
+    def __init__(self, policy: Policy) -> None:
+        self.policy = policy
+        """Assignable: each Watch follows at its next event."""
+        self._profiles: dict[tuple[str, str, str], Profile] = {}
+        self._profiles_of = policy
+        self._waits: deadlock.WaitGraph[Watch] = deadlock.WaitGraph()
+
+    def watch(self, scope: str, session: str, *, service: str = "", task_type: str = "") -> Watch:
+        return Watch(scope, session, service, task_type)
+
+    def observe(self, watch: Watch, event: AnyEvent) -> Verdict | None:
+        if watch.policy is not self.policy:
+            watch.policy, watch.profile = self.policy, self._profile(watch, "")
+        if isinstance(event, Spend):
+            return self._on_spend(watch, event)
+        if isinstance(event, Step):
+            return self._on_step(watch, event)
+        match event:
+            case Wait():
+                return self._on_wait(watch, event)
+            case Opening():
+                self._start_run(watch, event.sure)
+            case Gap():
+                watch.unanswered.clear()
+                for branch in watch.branches.values():
+                    branch.forget()
+                    branch.agent, branch.tools = "", ()
+            case Ending():
+                self.forget(watch)
+            case Verdict(action=Action.STOP):
+                watch.stopped = True
+                self.forget(watch)
+        return None
+
+    def tick(self, now: float) -> list[tuple[Watch, Verdict]]:
+        """Stops for the waits that are past their limit. Call it about once a second."""
+        return [
+            (wait.owner, self._release(wait.owner, now, wait.id, summary))
+            for wait, summary in self._waits.expired(now)
+            if not wait.owner.stopped
+        ]
+
+    def forget(self, watch: Watch) -> None:
+        self._waits.close_all(watch.scope, watch.session)
+
+    def _on_spend(self, watch: Watch, spend: Spend) -> Verdict | None:
+        meter, profile = watch.meter, watch.profile
+        meter.add(spend)
+        if spend.is_turn:
+            watch.spends = watch.turns + 1
+            unanswered = watch.unanswered
+            unanswered[spend.branch] = (watch.spends, spend)
+            if len(unanswered) > MOST_UNANSWERED:
+                del unanswered[next(iter(unanswered))]
+        if self._waits.by_target:
+            self._waits.saw_life((watch.scope, watch.session, ""))
+        if watch.stopped:
+            return None
+        limits = profile.budget
+        overrun = meter.overrun(limits)
+        if limits.depth and spend.depth > limits.depth:
+            overrun = f"Agents are nested {spend.depth} deep, and the limit is {limits.depth}."
+        if limits.fan_out:
+            overrun = _tallies(watch).add_branch(spend.branch, limits.fan_out) or overrun
+        if overrun:
+            return self._stop(watch, profile, spend.at, spend.branch, budget.NAME, overrun)
+        if alert := meter.alert(profile.alerts, spend):
+            evidence = Evidence(alert, (watch.turns,), (), *meter.in_run())
+            enforced = profile.mode == "enforce"
+            return Verdict(spend.at, Action.WARN, budget.NAME, watch.turns, evidence, enforced)
+        return None
+
+    def _on_step(self, watch: Watch, step: Step) -> Verdict | None:
+        profile = watch.profile
+        if step.agent and self.policy.profiles.agent:
+            profile = self._profile(watch, step.agent)
+        if self._waits.by_target:
+            self._waits.saw_life((watch.scope, watch.session, step.agent))
+        if step.branch != RELAY_BRANCH:
+            watch.steps += 1
+        turn, spend = watch.unanswered.pop(step.branch, None) or (watch.turns, None)
+        branch = watch.branches.get(step.branch) or watch.open_branch(step)
+        branch.turns += 1
+        tools = tuple([call.tool for call in step.calls])
+
+        before = branch.memory.last_outcome()
+        news = branch.memory.take(step)
+        if step.progress != branch.progress and step.progress:
+            branch.progress, branch.episode, branch.risk, news = step.progress, None, 0, News.FRESH
+        elif (
+            profile.tools
+            and tools
+            and all(t in profile.tools and profile.tools[t].exempt for t in tools)
+        ):
+            news = News.IDLE
+        if tools:
+            branch.uses_tools = True
+        elif step.form is Form.EXCHANGE and step.waited_s >= PERSON_S:
+            if branch.uses_tools:
+                news = News.FRESH
+            if news is News.FRESH and not watch.stopped:
+                branch.turns = 0
+
+        tokens, cost = (
+            (spend.input_tokens + spend.output_tokens, spend.cost_usd) if spend else (0, None)
+        )
+        stale = news >= News.COVERED
+        action = int.from_bytes(step.action[:4])
+        watch.marks.append(
+            _pack(
+                (
+                    turn,
+                    step.at,
+                    step.branch,
+                    step.agent,
+                    tools[:4],
+                    action,
+                    stale,
+                    step.error,
+                    tokens,
+                    cost,
+                )
+            )
+        )
+        if len(watch.marks) > TIMELINE_STEPS:
+            del watch.marks[0]
+
+        verdict = None
+        if stale:
+            if branch.episode is None:
+                branch.episode = Episode(before, branch.failure)
+            branch.episode.add(step, news, branch.memory.last_outcome(), turn, spend)
+            if not watch.stopped:
+                verdict = self._judge(watch, branch, branch.episode, step, profile)
+        elif branch.episode is not None:
+            branch.risk = 0
+            if branch.episode.ease(step, news):
+                watch.nudges_heeded += branch.episode.nudged
+                branch.episode = None
+        if not watch.stopped:
+            verdict = self._check_limits(watch, branch, step, profile) or verdict
+        branch.failure, branch.agent, branch.tools = step.failure, step.agent, tools or branch.tools
+        return verdict
+
+    def _judge(
+        self, watch: Watch, branch: Branch, episode: Episode, step: Step, profile: Profile
+    ) -> Verdict | None:
+        branch.risk, rule = ladder.assess(episode, branch.memory, step, profile)
+        action = ladder.climb(episode, branch.risk, step, profile)
+        if action is None:
+            return None
+        watch.stopped = action is Action.STOP
+        return Verdict(
+            step.at,
+            action,
+            rule.NAME,
+            watch.turns,
+            episode.evidence(rule.describe(episode, branch.memory, step)),
+            profile.mode == "enforce",
+            step.branch,
+            episode.error,
+            tuple({call.key for call in step.calls}) if action is Action.BLOCK else (),
+        )
+
+    def _check_limits(
+        self, watch: Watch, branch: Branch, step: Step, profile: Profile
+    ) -> Verdict | None:
+        limits, moves, overrun = profile.budget, profile.transitions, None
+        if (moves.tools or moves.agents) and (
+            move := transition.forbidden(moves, branch.agent, branch.tools, step)
+        ):
+            return self._stop(watch, profile, step.at, step.branch, transition.NAME, move)
+        if Tallies.wanted(profile):
+            overrun = _tallies(watch).add_step(step, branch.agent, profile)
+        if limits.turns and branch.turns >= limits.turns:
+            overrun = f"The run took {branch.turns} of {limits.turns} turns."
+        began = watch.meter.run_began
+        if limits.duration_s and began and step.at - began >= limits.duration_s:
+            overrun = f"The run took {step.at - began:,.0f} of {limits.duration_s:,.0f} s."
+        if overrun:
+            return self._stop(watch, profile, step.at, step.branch, budget.NAME, overrun)
+        return None
+
+    def _on_wait(self, watch: Watch, wait: Wait) -> Verdict | None:
+        if wait.ended:
+            self._waits.close(watch.scope, watch.session, wait.id)
+        elif not watch.stopped:
+            limit_s = self._profile(watch, wait.agent).budget.wait_s
+            if ring := self._waits.open(watch, watch.scope, watch.session, wait, limit_s):
+                return self._release(watch, wait.at, wait.id, ring)
+        return None
+
+    def _release(self, watch: Watch, at: float, wait_id: int, summary: str) -> Verdict:
+        verdict = self._stop(watch, watch.profile, at, MAIN_BRANCH, deadlock.NAME, summary)
+        return msgspec.structs.replace(verdict, wait_id=wait_id)
+
+    def _stop(
+        self, watch: Watch, profile: Profile, at: float, branch: int, rule: str, summary: str
+    ) -> Verdict:
+        watch.stopped = True
+        self.forget(watch)
+        evidence = Evidence(
+            summary, (watch.turns,) if watch.turns else (), (), *watch.meter.in_run()
+        )
+        return Verdict(
+            at, Action.STOP, rule, watch.turns, evidence, profile.mode == "enforce", branch
+        )
+
+    def _start_run(self, watch: Watch, sure: bool) -> None:
+        watch.stopped, watch.tallies = False, None
+        watch.meter.start_run()
+        if sure:
+            watch.branches.clear()
+        for branch in watch.branches.values():
+            branch.turns = 0
+
+    def _profile(self, watch: Watch, agent: str) -> Profile:
+        policy = self.policy
+        if self._profiles_of is not policy:
+            self._profiles, self._profiles_of = {}, policy
+        # Only names that the policy knows are kept, so the cache is as bounded as the policy.
+        key = (
+            watch.service if watch.service in policy.profiles.service else "",
+            watch.task_type if watch.task_type in policy.profiles.task_type else "",
+            agent if agent in policy.profiles.agent else "",
+        )
+        if key not in self._profiles:
+            self._profiles[key] = policy.profile(*key)
+        return self._profiles[key]
+
+
+def _tallies(watch: Watch) -> Tallies:
+    if watch.tallies is None:
+        watch.tallies = Tallies()
+    return watch.tallies

@@ -1,0 +1,49 @@
+"""Keyed hashes and sketches: what is left of a text once it may leave the process.
+
+A hash says whether two texts are the same. A sketch says how much of a text is old: it is a sample
+of the text's pieces, each hashed to one character, so the Engine's memory of a run is a string and
+looking a piece up is one `in`. Which pieces are sampled depends on the text alone, so the same
+piece tends to be picked wherever it occurs, and verdicts do not depend on the key.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from zlib import crc32
+
+from xxhash import xxh3_64_intdigest, xxh3_128_digest
+
+from loopfuse_core.keys import Key
+
+HASH_BYTES = 8
+_LONG_BYTES = 512
+"""Longer input is condensed first, since XXH3 is many times faster than BLAKE2."""
+_FIRST_CHARACTER = 0x100
+_CHARACTERS = 0xD800 - _FIRST_CHARACTER
+"""Two bytes each in memory, and no surrogates."""
+
+
+def to_bytes(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+class Fingerprinter:
+    def __init__(self, key: Key) -> None:
+        self._keyed = hashlib.blake2s(key=key.fingerprints, digest_size=HASH_BYTES)
+        self._seed = int.from_bytes(
+            hashlib.blake2s(key=key.fingerprints, digest_size=8, person=b"seed").digest()
+        )
+
+    def hash(self, data: bytes) -> bytes:
+        keyed = self._keyed.copy()
+        keyed.update(data if len(data) < _LONG_BYTES else xxh3_128_digest(data, self._seed))
+        return keyed.digest()
+
+    def sketch(self, pieces: Iterable[bytes], size: int) -> str:
+        seed = self._seed
+        sample = sorted(set(pieces), key=crc32)[:size]
+        return "".join(
+            [
+                chr(_FIRST_CHARACTER + xxh3_64_intdigest(piece, seed) % _CHARACTERS)
+                for piece in sample
+            ]
+        )

@@ -1,0 +1,18 @@
+"""`repeat`: the same action gets the same result, turn after turn."""
+
+from loopfuse_core.episode import Episode
+from loopfuse_core.memory import Memory
+from loopfuse_core.step import Step
+
+NAME = "repeat"
+
+
+def count(episode: Episode, memory: Memory) -> float:
+    return 0 if episode.failure else episode.identical
+
+
+def describe(episode: Episode, memory: Memory, step: Step) -> str:
+    if not step.calls:
+        return f"The model gave the same reply {episode.identical} times, and nothing changed."
+    tools = ", ".join(dict.fromkeys(call.tool for call in step.calls))
+    return f"{tools} gave the same result for the same arguments {episode.identical} times."

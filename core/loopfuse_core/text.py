@@ -1,0 +1,143 @@
+"""Normalising text, masking what changes by itself, and cutting it into pieces to sketch.
+
+Every pattern here runs in linear time: repeats are bounded or possessive. They work on UTF-8
+bytes, which is faster and treats every script alike.
+"""
+
+import re
+import unicodedata
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128_hexdigest
+
+from loopfuse_core.fingerprint import to_bytes
+
+READ_CHARS = 20_000
+"""Of a longer text only the two ends are read. Its middle is compared exactly."""
+_ENVELOPE_BYTES = 400
+"""Request ids and the like stand at the ends of a result. Further in, ids are data."""
+_MOST_STRAY_IDS = 3
+"""A result with more ids than this is a list of them."""
+
+_encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
+
+
+def _pattern(source: str) -> re.Pattern[bytes]:
+    return re.compile(source.encode(), re.VERBOSE)
+
+
+# Both start with a digit, which lets the search skip ahead.
+_TIME = _pattern(
+    r"""
+    \d(?<!\d\d)(?:
+        \d?:\d\d(?::\d\d)?(?:[.,:]\d{1,9})?(?:\ ?[ap]m\b)?      # 10:58:01.5
+      | \d?[.h-]\d\d[.m-]\d\d(?:[.,]\d{1,9})?(?![\d.-])(?<!\d{4}-\d\d-\d\d)   # 10.58.01, 10h58m01
+      | \d{7}[t_-]?\d{6}(?:\.\d{1,9})?(?!\d)                    # 20260309T105801
+      | (?<=1)[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d{1,9})?(?!\d)      # since the epoch
+      | \d{0,8}+(?:[.,]\d{1,20}+)?\ ?(?:
+            (?:[mnuμ]?s|m?secs?|(?:milli)?se[ck][ou]nd[a-z]{0,2}|seg(?:undos?)?|min(?:ut[a-z]{1,2}|s)?)\b
+          | m(?=\ ?\d{1,2}(?:\.\d{1,9})?s\b)
+          | 毫秒|ミリ秒|秒|分|时|時|초|분|시|мс|сек
+        )
+    )
+""".replace("[mnuμ]?s", "(?:[mnu]|μ)?s")
+)
+_LABELLED = _pattern(r"""
+    (?:(?:req(?:uest)?|trace|span|correlation|ray|invocation)[ _-]?id|traceparent|nonce|pid\b
+      |took|elapsed|duration|latency|uptime|timestamp|time\b|_ms\b|attempts?\b|retry|retries
+    )[a-z_]{0,12}+["']?[ :=\#]{1,3}["']?[a-z_-]{0,32}+\d[\w.-]{0,64}+
+""")
+_ID = _pattern(r"(?<![\w-])(?=[a-z_-]{0,24}+\d)(?=[\d_-]{0,24}+[a-z])[\w-]{8,}+")
+_NUMBERED = _pattern(r"(?<![\w-])[a-z_-]*+\d[\w-]*+")
+_BOUNDARY = _pattern(r"""\n | \\n | [.!?]\  | \} | 。 | ",\ ?"(?![^"]{0,40}":)""")
+_WORD = _pattern(r"[a-z0-9]++ | [\xe0-\xef][\x80-\xbf]{2} | (?:[\xc2-\xdf][\x80-\xbf])++")
+_PADDING = b" \t\r,.[]{\"'"
+
+
+def normalise(text: str) -> bytes:
+    """One spelling for Unicode's several, at a cost that is bounded for any length."""
+    if len(text) > READ_CHARS:
+        # Cut at white space, so that the middle stays the same when a time at an end grows.
+        half = READ_CHARS // 2
+        start, end = _cut(text, half - 500), _cut(text, len(text) - half)
+        middle = xxh3_128_hexdigest(to_bytes(text[start:end]))
+        text = f"{text[:start]}\n{middle.translate(_LETTERS)}\n{text[end:]}"
+    return to_bytes(text if text.isascii() else unicodedata.normalize("NFKC", text))
+
+
+_LETTERS = str.maketrans("0123456789", "ghijklmnop")
+"""A hash spelt without digits is never masked as an id."""
+
+
+def _cut(text: str, near: int) -> int:
+    return max(text.find("\n", near, near + 500), near)
+
+
+def canonical_arguments(arguments: str | Mapping[str, Any]) -> bytes:
+    """The same bytes whatever the key order and white space."""
+    try:
+        parsed = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
+        return _encode_sorted(_tidy(parsed))
+    except (ValueError, TypeError, RecursionError, OverflowError):
+        pass
+    try:
+        return normalise(_squeeze(str(arguments)))
+    except (ValueError, RecursionError):
+        return b"%x" % id(arguments)  # Too deep even to print: unlike any other.
+
+
+def _tidy(value: Any) -> Any:
+    if isinstance(value, str):
+        return _squeeze(value)
+    if isinstance(value, Mapping):
+        return {str(key): _tidy(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_tidy(item) for item in value]
+    return value
+
+
+def _squeeze(text: str) -> str:
+    if len(text) > READ_CHARS:
+        return normalise(text).decode("utf-8", "replace")
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text)
+    # In text of several lines, such as code, white space is what an edit may be about.
+    return text.strip() if "\n" in text else " ".join(text.split())
+
+
+def mask_volatile(result: bytes) -> bytes:
+    """Without times, durations and labelled request ids. Other numbers are data, and stay."""
+    return _TIME.sub(b"~", _at_ends(_LABELLED, result.lower()))
+
+
+def mask_stray_ids(masked: bytes) -> bytes:
+    """Without the odd id that a service gives to each reply."""
+    if len(masked) <= 2 * _ENVELOPE_BYTES:
+        without, count = _ID.subn(b"~", masked)
+        return without if count <= _MOST_STRAY_IDS else masked
+    return masked
+
+
+def mask_numbers(error: bytes, action: bytes) -> bytes:
+    """Without any number or id, but for those of the action: these say which item failed."""
+    return _NUMBERED.sub(lambda m: m[0] if len(m[0]) > 1 and m[0] in action else b"~", error)
+
+
+def _at_ends(pattern: re.Pattern[bytes], data: bytes) -> bytes:
+    if len(data) <= 2 * _ENVELOPE_BYTES:
+        return pattern.sub(b"~", data)
+    head, tail = data[:_ENVELOPE_BYTES], data[-_ENVELOPE_BYTES:]
+    middle = data[_ENVELOPE_BYTES:-_ENVELOPE_BYTES]
+    return pattern.sub(b"~", head) + middle + pattern.sub(b"~", tail)
+
+
+def passages(data: bytes) -> list[bytes]:
+    """Lines, sentences and records: the units in which a result can be old or new."""
+    return [piece for raw in _BOUNDARY.split(data) if (piece := raw.strip(_PADDING))]
+
+
+def words(data: bytes) -> list[bytes]:
+    """Words, or single characters in scripts that have no spaces."""
+    return _WORD.findall(data)

@@ -1,0 +1,151 @@
+"""All that the Engine holds for one session. Every part of it is bounded."""
+
+import msgspec
+from msgspec import Struct
+
+from loopfuse_core.episode import Episode
+from loopfuse_core.memory import Memory
+from loopfuse_core.policy import Policy, Profile
+from loopfuse_core.rules.budget import Meter, Tallies
+from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, ErrorClass, Spend, Step
+
+TIMELINE_STEPS = 32
+MOST_BRANCHES = 128
+MOST_UNANSWERED = 16
+SUSPICIOUS_RISK = 0.3
+"""The third of eight identical Steps: a turn before the nudge."""
+
+
+class Mark(Struct, frozen=True, array_like=True, gc=False):
+    """One Step of a timeline."""
+
+    turn: int
+    at: float
+    branch: int
+    agent: str
+    tools: tuple[str, ...]
+    action: int
+    """Equal for like actions."""
+    stale: bool
+    error: ErrorClass
+    tokens: int
+    cost_usd: float | None
+
+
+_decode_mark = msgspec.msgpack.Decoder(Mark).decode
+
+
+class Branch:
+    """A line of work with its own evidence and turn count."""
+
+    __slots__ = (
+        "agent",
+        "episode",
+        "failure",
+        "memory",
+        "progress",
+        "risk",
+        "tools",
+        "turns",
+        "uses_tools",
+    )
+
+    def __init__(self) -> None:
+        self.memory = Memory()
+        self.episode: Episode | None = None
+        self.risk = 0.0
+        self.turns = 0
+        self.progress = 0
+        self.uses_tools = False
+        self.failure = b""
+        self.agent = ""
+        self.tools: tuple[str, ...] = ()
+        """With `failure` and `agent`, of the last Step."""
+
+    def forget(self) -> None:
+        self.memory, self.episode, self.risk = Memory(), None, 0.0
+
+
+class Watch:
+    """One session. Callers read the totals and properties; the rest is the Engine's."""
+
+    __slots__ = (
+        "__weakref__",
+        "branches",
+        "marks",
+        "meter",
+        "nudges_heeded",
+        "policy",
+        "profile",
+        "scope",
+        "service",
+        "session",
+        "spends",
+        "steps",
+        "stopped",
+        "tallies",
+        "task_type",
+        "unanswered",
+    )
+
+    def __init__(self, scope: str, session: str, service: str, task_type: str) -> None:
+        self.scope, self.session, self.service, self.task_type = scope, session, service, task_type
+        self.nudges_heeded = self.spends = self.steps = 0
+        self.stopped = False
+        self.policy: Policy | None = None
+        """The one that `profile` was taken from."""
+        self.profile: Profile
+        self.meter = Meter()
+        self.tallies: Tallies | None = None
+        self.branches: dict[int, Branch] = {}
+        self.unanswered: dict[int, tuple[int, Spend]] = {}
+        """By branch, the turn whose Step is still to come."""
+        self.marks: list[bytes] = []
+
+    @property
+    def turns(self) -> int:
+        # Not every Spend gets a Step, and a process that joins late has Steps with no Spend.
+        return max(self.spends, self.steps)
+
+    @property
+    def tokens(self) -> int:
+        return self.meter.tokens
+
+    @property
+    def cost_usd(self) -> float:
+        """Of the calls whose price is known."""
+        return self.meter.cost_usd
+
+    @property
+    def risk(self) -> float:
+        """From 0 to 1: how near a stop."""
+        if self.stopped:
+            return 1.0
+        return min(1.0, max(self._loop_risk(), self._budget_used()))
+
+    @property
+    def suspicious(self) -> bool:
+        return self.stopped or self._loop_risk() >= SUSPICIOUS_RISK or self._budget_used() >= 0.9
+
+    def timeline(self) -> list[Mark]:
+        """The recent Steps, oldest first."""
+        return list(map(_decode_mark, self.marks))
+
+    def open_branch(self, step: Step) -> Branch:
+        branches = self.branches
+        if len(branches) >= MOST_BRANCHES:
+            # At random: branches that take turns would each be the oldest just before their next.
+            held = [key for key in branches if key not in (MAIN_BRANCH, RELAY_BRANCH)]
+            start = hash((self.steps, step.branch)) % len(held)
+            del branches[min(held[start : start + 4], key=lambda key: branches[key].risk)]
+        branch = branches[step.branch] = Branch()
+        return branch
+
+    def _loop_risk(self) -> float:
+        return max([branch.risk for branch in self.branches.values()], default=0.0)
+
+    def _budget_used(self) -> float:
+        if self.policy is None:
+            return 0.0
+        turns = max([branch.turns for branch in self.branches.values()], default=0)
+        return self.meter.share_used(self.profile.budget, turns)
