@@ -1,0 +1,64 @@
+"""The stock OTLP exporters, as the uplink needs them."""
+
+import os
+from urllib.parse import SplitResult, urlsplit
+
+from opentelemetry import trace
+from opentelemetry.sdk.trace.export import SpanExporter
+
+TIMEOUT_S = 1
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_DEFAULT_PORTS = (4317, 4318)
+
+
+def for_processor() -> SpanExporter:
+    """To LOOPFUSE_PROCESSOR over gRPC, or else wherever the OTEL_* settings send spans."""
+    address = os.environ.get("LOOPFUSE_PROCESSOR", "").strip()
+    if not address and _otlp_setting("PROTOCOL").startswith("http"):
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
+
+        return http.OTLPSpanExporter(timeout=TIMEOUT_S)
+
+    from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as grpc
+
+    if not address:
+        return grpc.OTLPSpanExporter(timeout=TIMEOUT_S)
+    # Headers of our own, or it would send the processor the key to the app's tracing backend.
+    token = os.environ.get("LOOPFUSE_RECEIVER_TOKEN", "").strip()
+    headers = {"authorization": f"Bearer {token}"} if token else {"loopfuse-direct": "1"}
+    insecure = not address.startswith("https://")
+    return grpc.OTLPSpanExporter(address, insecure, headers=headers, timeout=TIMEOUT_S)
+
+
+def logger_name(exporter: SpanExporter) -> str:
+    module = type(exporter).__module__
+    return module.replace("grpc.trace_exporter", "grpc.exporter")
+
+
+def give_up_on_local_collector(provider: trace.TracerProvider | None) -> None:
+    """At exit, when nobody answers on this machine's OTLP port.
+
+    The app's exporter would retry our spans there for ten seconds. A remote endpoint may only be
+    slow, so it keeps the time that the app gave it.
+    """
+    silent = _address(_otlp_setting("ENDPOINT") or "localhost")
+    if os.environ.get("LOOPFUSE_PROCESSOR") or silent.hostname not in _LOOPBACK:
+        return
+    ports = (silent.port,) if silent.port else _DEFAULT_PORTS
+    pipeline = getattr(provider or trace.get_tracer_provider(), "_active_span_processor", None)
+    for processor in getattr(pipeline, "_span_processors", ()):
+        # An app may have built an exporter of its own, to somewhere that does answer.
+        exporter = getattr(processor, "span_exporter", None)
+        target = _address(getattr(exporter, "_endpoint", ""))
+        if exporter and target.hostname == silent.hostname and target.port in ports:
+            exporter.shutdown()
+
+
+def _address(endpoint: str) -> SplitResult:
+    return urlsplit(endpoint if "//" in endpoint else f"//{endpoint}")
+
+
+def _otlp_setting(name: str) -> str:
+    settings = os.environ
+    specific = settings.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
+    return (specific or settings.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()

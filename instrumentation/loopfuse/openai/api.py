@@ -1,0 +1,153 @@
+"""What the adapter needs to know of each API, and the parts that the APIs share."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import msgspec
+from opentelemetry.util.types import AttributeValue
+
+from loopfuse.request import Reply, Request
+from loopfuse_core.message import Message, field
+from loopfuse_core.pricing import Usage
+
+T = TypeVar("T")
+Body = Mapping[str, Any]
+
+_SETTINGS = {
+    "temperature": "gen_ai.request.temperature",
+    "top_p": "gen_ai.request.top_p",
+    "seed": "gen_ai.request.seed",
+    "n": "gen_ai.request.choice.count",
+    "frequency_penalty": "gen_ai.request.frequency_penalty",
+    "presence_penalty": "gen_ai.request.presence_penalty",
+    "max_tokens": "gen_ai.request.max_tokens",
+    "max_completion_tokens": "gen_ai.request.max_tokens",
+    "max_output_tokens": "gen_ai.request.max_tokens",
+}
+
+
+class Server(NamedTuple):
+    provider: str = "openai"
+    url: str = ""
+    attributes: Mapping[str, AttributeValue] = {}
+
+
+class StreamReader(Protocol):
+    complete: bool
+    """Whether the reply has ended, though usage may still follow."""
+
+    def feed(self, events: list[bytes]) -> str:
+        """Take events as JSON, and return the prose in them."""
+
+    def reply(self) -> Reply: ...
+
+
+@dataclass(frozen=True)
+class Api:
+    operation: str
+    history_key: str
+    read_history: Callable[[Any], Iterator[Message]]
+    """Newest first, from the text or list under `history_key`."""
+    read_reply: Callable[[Any], Reply]
+    """From the client's model or from plain JSON."""
+    stream_reader: Callable[[], StreamReader] | None = None
+    takes_notes: bool = False
+
+    def request(self, body: Body, server: Server) -> Request:
+        history = body.get(self.history_key)
+        if not isinstance(history, str | list | tuple):
+            history = ()  # An iterator is the client's to drain.
+        attributes = dict(server.attributes)
+        for name in _SETTINGS.keys() & body.keys():
+            if isinstance(body[name], int | float):
+                attributes[_SETTINGS[name]] = body[name]
+        conversation = body.get("conversation")
+        return Request(
+            self.operation,
+            server.provider,
+            text(body.get("model")),
+            lambda: self.read_history(history),
+            1 if isinstance(history, str) else len(history),
+            attributes,
+            rest={**body, self.history_key: None},
+            previous_id=text(body.get("previous_response_id")),
+            conversation=text(conversation) or text(field(conversation, "id")),
+            api_url=server.url,
+        )
+
+    def with_note(self, body: Body, note: str) -> Body:
+        history = body.get(self.history_key)
+        if isinstance(history, str):
+            history = [{"role": "user", "content": history}]
+        if not (self.takes_notes and isinstance(history, Sequence)):
+            return body
+        return {**body, self.history_key: [*history, {"role": "user", "content": note}]}
+
+
+def text(value: object) -> str:
+    """A field may also hold None, or one of the client's markers for "not given"."""
+    return value if isinstance(value, str) else ""
+
+
+def reply_of(raw: Any, choices: tuple[Message, ...], finish_reasons: tuple[str, ...]) -> Reply:
+    return Reply(
+        choices,
+        read_usage(field(raw, "usage")),
+        text(field(raw, "id")),
+        text(field(raw, "model")),
+        finish_reasons,
+        text(field(raw, "service_tier")),
+    )
+
+
+def read_usage(raw: Any) -> Usage | None:
+    usage = _fields(raw)
+    sent, got = ("input", "output") if "input_tokens" in usage else ("prompt", "completion")
+    sent_parts = _fields(usage.get(f"{sent}_tokens_details"))
+    got_parts = _fields(usage.get(f"{got}_tokens_details"))
+    inputs, outputs = _count(usage, f"{sent}_tokens"), _count(usage, f"{got}_tokens")
+    if not (inputs or outputs):
+        return None  # Some servers write zeros for "not counted".
+    cached = _count(sent_parts, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
+    reasoning = _count(got_parts, "reasoning_tokens") or _count(usage, "reasoning_tokens")
+    # OpenAI's two counts include these parts. Where a server's do not, its total gives it away.
+    beyond = max(_count(usage, "total_tokens") - inputs - outputs, 0)
+    if cached > inputs or (
+        cached and beyond in (cached, cached + reasoning) and beyond != reasoning
+    ):
+        inputs, beyond = inputs + cached, max(beyond - cached, 0)
+    outputs += beyond or (reasoning if reasoning > outputs else 0)
+    return Usage(
+        inputs,
+        outputs,
+        cached,
+        _count(sent_parts, "cache_write_tokens"),
+        reasoning,
+        _count(sent_parts, "audio_tokens"),
+        _count(got_parts, "audio_tokens"),
+    )
+
+
+def decode_events(decoder: "msgspec.json.Decoder[list[T]]", events: list[bytes]) -> list[T]:
+    """All in one call where possible. An event of an odd shape is passed over."""
+    with suppress(ValueError):
+        return decoder.decode(b"[%b]" % b",".join(events))
+    decoded: list[T] = []
+    for event in events:
+        with suppress(ValueError):
+            decoded += decoder.decode(b"[%b]" % event)
+    return decoded
+
+
+def _fields(raw: Any) -> Mapping[str, Any]:
+    if raw is None or isinstance(raw, dict):
+        return raw or {}
+    extra = getattr(raw, "__pydantic_extra__", None)
+    return {**vars(raw), **extra} if extra else vars(raw)
+
+
+def _count(fields: Mapping[str, Any], name: str) -> int:
+    value = fields.get(name)
+    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0

@@ -1,0 +1,135 @@
+"""Chat Completions, with the older text completions and embeddings."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from loopfuse.openai.api import Api, decode_events, reply_of, text
+from loopfuse.request import CHAT, EMBEDDINGS, Reply
+from loopfuse_core.message import Message, ToolCall, field, from_chat
+
+
+class _Function(Struct, gc=False):
+    name: str | None = None
+    arguments: str | None = None
+
+
+class _CallDelta(Struct, gc=False):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+
+
+class _Delta(Struct, gc=False):
+    content: str | None = None
+    reasoning_content: str | None = None
+    reasoning: str | None = None
+    tool_calls: list[_CallDelta] | None = None
+    function_call: _Function | None = None
+
+
+class _Choice(Struct, gc=False):
+    index: int | None = 0
+    delta: _Delta | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+
+
+class _Chunk(Struct, gc=False):
+    id: str | None = None
+    model: str | None = None
+    service_tier: str | None = None
+    choices: list[_Choice] | None = None
+    usage: dict[str, Any] | None = None
+
+
+_CHUNKS = msgspec.json.Decoder(list[_Chunk])
+
+
+class _Draft:
+    """One choice of a stream, so far."""
+
+    def __init__(self) -> None:
+        self.text: list[str] = []
+        self.calls: dict[object, tuple[str, str, list[str]]] = {}
+        self.finish_reason = ""
+
+    def add_call(self, delta: _CallDelta) -> None:
+        # Some servers number no calls, or give every call the number 0.
+        function = delta.function or _Function()
+        slot: object = delta.index
+        known = self.calls.get(slot)
+        if known and delta.id and delta.id != known[0] and function.name:
+            self.calls[object()] = self.calls.pop(slot)
+        call = self.calls.setdefault(slot, (delta.id or "", function.name or "", []))
+        call[2].append(function.arguments or "")
+
+    def message(self) -> Message:
+        calls = tuple(ToolCall(id, name, "".join(parts)) for id, name, parts in self.calls.values())
+        return Message("assistant", "".join(self.text), calls)
+
+
+class _StreamReader:
+    def __init__(self) -> None:
+        self._drafts: defaultdict[int | None, _Draft] = defaultdict(_Draft)
+        self._last = _Chunk()
+        self._usage: dict[str, Any] | None = None
+        self.complete = False
+
+    def feed(self, events: list[bytes]) -> str:
+        prose: list[str] = []
+        for chunk in decode_events(_CHUNKS, events):
+            self._usage = chunk.usage or self._usage
+            if chunk.id:
+                self._last = chunk
+            for choice in chunk.choices or ():
+                draft, delta = self._drafts[choice.index], choice.delta or _Delta(choice.text)
+                if delta.content:
+                    draft.text.append(delta.content)
+                said = delta.content or delta.reasoning_content or delta.reasoning
+                if said and not choice.index:
+                    prose.append(said)
+                for call in delta.tool_calls or ():
+                    draft.add_call(call)
+                if delta.function_call:
+                    draft.add_call(_CallDelta(function=delta.function_call))
+                if choice.finish_reason:
+                    draft.finish_reason = choice.finish_reason
+                    self.complete = all(each.finish_reason for each in self._drafts.values())
+        return "".join(prose)
+
+    def reply(self) -> Reply:
+        drafts = self._drafts.values()
+        return reply_of(
+            msgspec.structs.replace(self._last, usage=self._usage),
+            tuple(draft.message() for draft in drafts),
+            tuple(draft.finish_reason for draft in drafts if draft.finish_reason),
+        )
+
+
+def _read_reply(raw: Any) -> Reply:
+    choices = field(raw, "choices") or ()
+    reasons = tuple(filter(None, [text(field(choice, "finish_reason")) for choice in choices]))
+    return reply_of(raw, tuple(map(_message_of, choices)), reasons)
+
+
+def _message_of(choice: Any) -> Message:
+    message = field(choice, "message")
+    return from_chat(message) if message else Message("assistant", text(field(choice, "text")))
+
+
+def _messages(history: Any) -> Iterator[Message]:
+    return map(from_chat, reversed(history))
+
+
+def _prompts(history: Any) -> Iterator[Message]:
+    prompts = [history] if isinstance(history, str) else reversed(history)
+    return (Message("user", str(prompt)) for prompt in prompts)
+
+
+CHAT_COMPLETIONS = Api(CHAT, "messages", _messages, _read_reply, _StreamReader, takes_notes=True)
+TEXT_COMPLETIONS = Api("text_completion", "prompt", _prompts, _read_reply, _StreamReader)
+TEXT_EMBEDDINGS = Api(EMBEDDINGS, "input", _prompts, _read_reply)

@@ -1,0 +1,251 @@
+"""Where a model call belongs: its session, run and branch, and the Steps that it completes."""
+
+from typing import NamedTuple
+
+from msgspec.structs import replace
+from opentelemetry import trace
+
+from loopfuse import baggage, ladder, runs, scope
+from loopfuse.links import Link, Turn
+from loopfuse.partial import Trail
+from loopfuse.recent import Recent
+from loopfuse.request import Request
+from loopfuse.runtime import Runtime
+from loopfuse.scope import Entry, Frame
+from loopfuse.sessions import Session, session_id
+from loopfuse.tail import Exchange, Tail
+from loopfuse_core.message import Message
+from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH
+
+_MAX_LANES = 256
+_REMEMBERED_STEPS = 64
+
+
+class Placed(NamedTuple):
+    turn: Turn
+    depth: int
+    lane: str | None
+    tail: Tail
+
+
+def known_session(runtime: Runtime, frame: Frame, conversation: str = "") -> Session | None:
+    """The session that the surrounding code names, or that its root invocation already has."""
+    entry, relay = scope.entry.get(), baggage.inbound()
+    name = entry.name if entry else frame.conversation or conversation
+    task_type = entry.task_type if entry else ""
+    if relay and (not name or session_id(name) == relay.session):
+        session = runtime.sessions.named(relay.scope, relay.session, task_type)
+        runs.follow(runtime, session, relay)
+    elif name:
+        session = runtime.sessions.named(runtime.scope, session_id(name), task_type)
+    else:
+        return frame.root.session if frame.root and _is_ours(frame.root, runtime) else None
+    if entry:
+        entry.session = session
+    return session
+
+
+def session_here(runtime: Runtime) -> Session | None:
+    """For the app's own reports: the named session, or else that of this thread's last call."""
+    own = own_turn(runtime)
+    return known_session(runtime, scope.frame()) or (own.session if own else None)
+
+
+def place(runtime: Runtime, request: Request, now: float) -> Placed:
+    frame, own = request.frame or scope.frame(), own_turn(runtime)
+    tail = Tail(request.history(), thorough=bool(own and own.session.stop))
+    if own and own.settle:
+        own.settle()
+    session = known_session(runtime, frame, request.conversation)
+    relay = baggage.inbound()
+    hop = relay.depth if relay and session and relay.session == session.id else 0
+    depth = hop + max(frame.depth, scope.tool_depth.get())
+    if not request.is_turn:
+        session = session or calling_a_tool(own) or runtime.sessions.unnamed(runtime.scope)
+        return Placed(Turn(session, MAIN_BRANCH, None, (), 0), depth, None, tail)
+
+    link = runtime.links.find(request, tail, own, session)
+    context = tail.context()
+    session = session or (link.parent.session if link.parent else _new(runtime, own, context, now))
+    if frame.root:
+        frame.root.session = session
+    link = _along_lane(link, session, frame, tail, context)
+
+    spoke = not hop and runs.person_spoke(session, frame, tail, own, request)
+    if spoke or runs.may_have_spoken(session, frame, tail, link, now):
+        runs.open_run(runtime, session, now, sure=spoke)
+    if not session.stop:
+        if spoke and link.parent:
+            link.parent.judged = True
+        elif not spoke:
+            link = _judge(runtime, session, link, request, now)
+        if hop > session.deepest_hop:
+            _judge_hop(runtime, session, hop, tail, now)
+
+    branch = _branch(runtime, session, link.parent, relayed=bool(hop))
+    turn = Turn(session, branch, link.parent, context, request.size, frame.agent, frame.visit)
+    turn.trace_id = trace.get_current_span().get_span_context().trace_id or None
+    return Placed(turn, depth, frame.lane, tail)
+
+
+def own_turn(runtime: Runtime) -> Turn | None:
+    turn = scope.last_turn.get()
+    return turn if turn and _is_ours(turn, runtime) else None
+
+
+def join_lane(turn: Turn, lane: str) -> None:
+    session = turn.session
+    if session.lanes is None:
+        session.lanes = Recent(_MAX_LANES)
+    session.lanes.put(lane, turn, turn.ended_at)
+
+
+def _is_ours(holder: Turn | Entry, runtime: Runtime) -> bool:
+    # Context variables outlive a fork, and the Runtime does not.
+    session = holder.session
+    return session is not None and runtime.sessions.get(session.scope, session.id) is session
+
+
+def calling_a_tool(own: Turn | None) -> Session | None:
+    return own.session if own and own.reply and own.reply.calls and not own.judged else None
+
+
+def _new(runtime: Runtime, own: Turn | None, context: tuple[int, ...], now: float) -> Session:
+    stop = own.session.stop if own else None
+    in_a_row = own and stop and now - stop.touched_at < runs.PAUSE_S
+    if own and in_a_row and own.streak and own.context == context:
+        return own.session  # The identical request once more.
+    session = runtime.sessions.unnamed(runtime.scope)
+    session.first_context = context
+    if own and in_a_row and own.session.first_context == context:
+        session.restarts = own.session.restarts + 1
+    return session
+
+
+def _along_lane(
+    link: Link, session: Session, frame: Frame, tail: Tail, context: tuple[int, ...]
+) -> Link:
+    """In a graph, a node's call continues the last node's, even with a prompt built anew."""
+    if frame.lane is None or session.lanes is None or (link.parent and not link.parent.judged):
+        return link
+    before, newest = session.lanes.get(frame.lane), tail.at(0)
+    if not (before and before.reply and newest) or before.judged or before.visit == frame.visit:
+        return link
+    if link.parent and before.context == context:
+        return link  # A router and its worker read the same history.
+    return Link(before, [Exchange(before.reply, [Message("user", newest.text)])])
+
+
+def _judge(runtime: Runtime, session: Session, link: Link, request: Request, now: float) -> Link:
+    parent, exchanges = link
+    if parent is None:
+        return _join(runtime, session, link, now)
+    if parent.judged:
+        exchanges = exchanges[1:]
+    else:
+        _claim_branch(runtime, parent)
+    waited_s = (now - parent.ended_at) / len(link.exchanges)
+    for exchange in exchanges:
+        if exchange is not link.exchanges[0]:
+            if _step_id(runtime, exchange.reply) in session.step_ids:
+                continue
+            parent = _served_elsewhere(runtime, session, exchange.reply, parent.branch, now)
+        _step(runtime, parent, exchange, now, waited_s)
+        if request.previous_id or request.conversation:
+            session.trail = session.trail or Trail()
+            session.trail.keep(exchange)
+    return Link(parent, link.exchanges)
+
+
+def _join(runtime: Runtime, session: Session, link: Link, now: float) -> Link:
+    """Take up a named session whose last turn another process served."""
+    if not (session.named and link.exchanges and link.exchanges[0].reply.calls):
+        return link
+    [exchange] = link.exchanges
+    if _step_id(runtime, exchange.reply) in session.step_ids:
+        return link
+    waited_s = now - session.latest.ended_at if session.latest else 0
+    parent = _served_elsewhere(runtime, session, exchange.reply, MAIN_BRANCH, now)
+    session.main_taken = True
+    session.forget_effects()  # A person may have spoken in the turns that we did not see.
+    _step(runtime, parent, exchange, now, waited_s)
+    return Link(parent, link.exchanges)
+
+
+def _served_elsewhere(
+    runtime: Runtime, session: Session, reply: Message, branch: int, now: float
+) -> Turn:
+    session.shared = session.named
+    return Turn(session, branch, None, (), 0, reply=reply, ended_at=now)
+
+
+def _claim_branch(runtime: Runtime, turn: Turn) -> None:
+    """Of a turn's continuations, the first to be continued in its turn inherits the evidence."""
+    if parent := turn.parent:
+        if not parent.has_heir:
+            parent.has_heir, turn.branch = True, parent.branch
+        elif turn.branch == parent.branch:
+            turn.branch = _new_branch(runtime)
+
+
+def _step(runtime: Runtime, turn: Turn, exchange: Exchange, now: float, waited_s: float) -> None:
+    session, (reply, answers) = turn.session, exchange
+    if turn.agent and not reply.agent:
+        reply = replace(reply, agent=turn.agent)
+    if session.failures:
+        answers = _with_failures(session, reply, answers)
+    id = _step_id(runtime, reply)
+    if id:
+        session.step_ids[id] = None
+        if len(session.step_ids) > _REMEMBERED_STEPS:
+            del session.step_ids[next(iter(session.step_ids))]
+    turn.judged = True
+    session.fed_by_user = not reply.calls and bool(answers)
+    if session.fed_by_user and not turn.ran_tool:
+        session.forget_effects()  # A person, who may well ask for the same thing again.
+    step = runtime.reader.step(
+        reply,
+        answers,
+        at=now,
+        waited_s=waited_s,
+        id=id,
+        branch=turn.branch,
+        progress=session.progress,
+    )
+    ladder.judge(runtime, turn, step, reply)
+
+
+def _step_id(runtime: Runtime, reply: Message) -> int:
+    ids = "".join([call.id for call in reply.calls])
+    return runtime.reader.digest(ids) if ids else 0
+
+
+def _with_failures(session: Session, reply: Message, answers: list[Message]) -> list[Message]:
+    known = {
+        call.id: session.failures.pop(call.id, None) or session.failures.pop(call.name, None)
+        for call in reply.calls
+    }
+    return [replace(each, failure=known.get(each.call_id) or each.failure) for each in answers]
+
+
+def _judge_hop(runtime: Runtime, session: Session, hop: int, tail: Tail, now: float) -> None:
+    """A task that services pass on makes one Step a hop, however widely a hop fans out."""
+    session.deepest_hop = hop
+    if prompt := tail.at(0):
+        task = Message("assistant", prompt.text, agent=runtime.service)
+        id = runtime.reader.digest(f"{session.run_began_at} {hop}")
+        step = runtime.reader.step(task, (), at=now, waited_s=0, id=id, branch=RELAY_BRANCH)
+        ladder.observe(runtime, session, step)
+
+
+def _branch(runtime: Runtime, session: Session, parent: Turn | None, *, relayed: bool) -> int:
+    if parent and not parent.children:
+        return parent.branch
+    if parent or relayed or session.main_taken:
+        return _new_branch(runtime)
+    session.main_taken = True
+    return MAIN_BRANCH
+
+
+def _new_branch(runtime: Runtime) -> int:
+    return runtime.random.randrange(RELAY_BRANCH + 1, 2**32)

@@ -1,0 +1,51 @@
+"""A model call as the gate sees it, whichever client or framework makes it."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from opentelemetry.util.types import AttributeValue
+
+from loopfuse.scope import Frame
+from loopfuse_core.message import Message
+from loopfuse_core.pricing import Usage
+
+CHAT = "chat"
+EMBEDDINGS = "embeddings"
+
+
+@dataclass(slots=True)
+class Request:
+    operation: str
+    provider: str
+    model: str
+    history: Callable[[], Iterator[Message]]
+    """Newest first, and lazy: the gate reads only the end, so cost does not grow with length."""
+    size: int
+    """How many items the history has."""
+    attributes: dict[str, AttributeValue]
+    """More for the span. No content."""
+    rest: object = None
+    """Everything else that is sent, such as tools and settings. Only its `repr` is read."""
+    previous_id: str = ""
+    """The response that this continues, where the provider keeps the history."""
+    conversation: str = ""
+    """The provider's own session id."""
+    frame: Frame | None = None
+    """Where the adapter knows better than `scope.frame()`."""
+    api_url: str = ""
+    """Tells whose prices apply, where one client speaks to many providers."""
+
+    @property
+    def is_turn(self) -> bool:
+        return self.operation != EMBEDDINGS
+
+
+@dataclass(slots=True)
+class Reply:
+    choices: tuple[Message, ...] = ()
+    usage: Usage | None = None
+    """None if the provider gave none: it is then estimated. All zero for a cache hit."""
+    id: str = ""
+    model: str = ""
+    finish_reasons: tuple[str, ...] = ()
+    service_tier: str = ""

@@ -1,0 +1,160 @@
+"""The gate that every tool call passes, where we run the tool.
+
+run = tool_gate.admit(name, arguments, call_id=...)   # None after a fault of ours
+if refusal := run.refuse():                           # or await run.refuse_async()
+    return refusal                                    # as the tool's result: never raise it
+with run:
+    return tool()
+"""
+
+import time
+from collections.abc import Mapping
+from contextvars import ContextVar
+from types import TracebackType
+from typing import Any
+
+from opentelemetry import context, trace
+
+from loopfuse import advice, ladder, placing, process, scope, spans
+from loopfuse.advice import Refusal
+from loopfuse.faults import contained
+from loopfuse.runtime import Runtime
+from loopfuse.scope import Frame
+from loopfuse.sessions import Session
+from loopfuse_core.message import Failure, ToolCall, field
+
+_MAX_UNREAD_FAILURES = 64
+
+current: ContextVar["ToolRun | None"] = ContextVar("loopfuse.tool_run", default=None)
+
+
+@contained
+def admit(
+    name: str, arguments: str | Mapping[str, Any], *, call_id: str = "", frame: Frame | None = None
+) -> "ToolRun":
+    runtime = process.runtime()
+    with runtime.lock:
+        return ToolRun(runtime, ToolCall(call_id, name, arguments), frame or scope.frame())
+
+
+class ToolRun:
+    def __init__(self, runtime: Runtime, call: ToolCall, frame: Frame) -> None:
+        self._runtime, self.call, self._frame = runtime, call, frame
+        self.session = placing.known_session(runtime, frame) or self._caller()
+        if self.session and self.session.latest:
+            self.session.latest.ran_tool = True
+        self._delay_s = 0.0
+        self._refusal = self._decide()
+        self._span: trace.Span | None = None
+        self.claimed = False
+        """By the `@loopfuse.tool` function that a framework's tool wraps."""
+
+    def refuse(self) -> Refusal | None:
+        """The answer to give in place of running the tool, if it is not to run."""
+        if self._delay_s:
+            time.sleep(self._delay_s)
+        return self._refusal and self.answer(self._refusal)
+
+    async def refuse_async(self) -> Refusal | None:
+        if self._delay_s:
+            import anyio
+
+            await anyio.sleep(self._delay_s)
+        return self._refusal and self.answer(self._refusal)
+
+    def answer(self, refusal: Refusal) -> Refusal:
+        """Record that the tool was not run."""
+        if span := self._start_span():
+            span.set_attribute("error.type", "loopfuse.blocked")
+            span.end()
+        return refusal
+
+    def __enter__(self) -> None:
+        self._span = self._start_span()
+        self._tokens = (
+            current.set(self),
+            scope.tool_depth.set(scope.tool_depth.get() + 1),
+            scope.last_turn.get(),
+            context.attach(trace.set_span_in_context(self._span)) if self._span else None,
+        )
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        run_token, depth_token, last_turn, span_token = self._tokens
+        current.reset(run_token)
+        scope.tool_depth.reset(depth_token)
+        scope.last_turn.set(last_turn)  # A sub-agent's calls are not the caller's own.
+        if span_token:
+            context.detach(span_token)
+        self._end(error)
+
+    @contained
+    def failed(self, error: BaseException) -> None:
+        """Keep what is known of a failure, which the app may flatten into text."""
+        if self._span:
+            spans.describe_error(self._span, error)
+        if self.session:
+            status = field(error, "status_code") or field(field(error, "response"), "status_code")
+            names = tuple(base.__name__ for base in type(error).__mro__[:-2])
+            with self._runtime.lock:
+                failures = self.session.failures
+                failure = Failure(names, status if isinstance(status, int) else None)
+                failures[self.call.id or self.call.name] = failure
+                if len(failures) > _MAX_UNREAD_FAILURES:
+                    del failures[next(iter(failures))]
+
+    @contained
+    def _end(self, error: BaseException | None) -> None:
+        if error is not None:
+            self.failed(error)
+        if self._span:
+            self._span.end()
+
+    def _key(self, call: ToolCall) -> int:
+        return self._runtime.reader.call_key(call.name, call.arguments)
+
+    def _caller(self) -> Session | None:
+        """With no session named: the conversation whose latest reply asks for this tool."""
+        outer, own = current.get(), placing.own_turn(self._runtime)
+        if own and own.settle:
+            own.settle()
+        if own and own.reply and not own.judged:
+            asked = [call.name for call in own.reply.calls] or own.reply.text
+            if self.call.name in asked:
+                return own.session
+        turn = self._runtime.links.only(("call", self._key(self.call)))
+        return turn.session if turn else outer.session if outer else None
+
+    def _decide(self) -> Refusal | None:
+        session = self.session
+        if session and session.stop:
+            self._delay_s = ladder.slow_down(session.stop, time.time())
+            return advice.STOPPED
+        if session and session.blocked_calls and self._take_block(session):
+            return advice.REPEATED
+        _, open_until = self._runtime.breakers.get(self.call.name, (None, 0))
+        enforcing = self._runtime.engine.policy.mode == "enforce"
+        return advice.CIRCUIT_OPEN if enforcing and time.monotonic() < open_until else None
+
+    def _take_block(self, session: Session) -> bool:
+        for blocked in session.blocked_calls:
+            same_id = not self.call.id or blocked.id == self.call.id
+            if same_id and self._key(blocked) == self._key(self.call):
+                session.blocked_calls.remove(blocked)
+                return True
+        return False
+
+    @contained
+    def _start_span(self) -> trace.Span:
+        attributes = {
+            spans.OPERATION: "execute_tool",
+            "gen_ai.tool.name": self.call.name,
+            **spans.identify(self.session),
+        }
+        if self.call.id:
+            attributes["gen_ai.tool.call.id"] = self.call.id
+        if self._frame.agent:
+            attributes[spans.AGENT_NAME] = self._frame.agent
+        name = f"execute_tool {self.call.name}"
+        return self._runtime.tracer.start_span(name, attributes=attributes)
