@@ -46,8 +46,17 @@ class Message(Struct, frozen=True):
     failure: Failure | None = None
 
 
+def fields(source: Any) -> Mapping[str, Any]:
+    """A dictionary or a client's model alike, since apps mix both in one history."""
+    if isinstance(source, dict):
+        return source
+    # Not `getattr` for each name: a pydantic model takes microseconds to say that it lacks one.
+    own: dict[str, Any] = getattr(source, "__dict__", {})
+    extra = getattr(source, "__pydantic_extra__", None)
+    return {**own, **extra} if extra else own
+
+
 def field(source: Any, name: str) -> Any:
-    """Read from a dictionary or a client's model alike: apps mix both in one history."""
     return source.get(name) if isinstance(source, dict) else getattr(source, name, None)
 
 
@@ -57,16 +66,15 @@ def role_of(raw: Any) -> Role:
 
 def from_chat(raw: Any) -> Message:
     """Read a message in OpenAI's Chat Completions format."""
-    role = role_of(raw)
-    text, attachments = read_content(field(raw, "content"))
+    get = fields(raw).get
+    role, content = _ROLES.get(get("role", ""), "system"), get("content")
+    text, attachments = (content, ()) if type(content) is str else read_content(content)
     if role != "assistant":
-        call_id = field(raw, "tool_call_id") or ""
-        return Message(role, text, call_id=call_id, attachments=attachments)
-    calls = tuple(map(_tool_call, field(raw, "tool_calls") or ()))
-    if legacy := field(raw, "function_call"):
-        calls += (ToolCall("", field(legacy, "name") or "", field(legacy, "arguments") or ""),)
-    text = text or field(raw, "refusal") or ""
-    return Message(role, text, calls, agent=field(raw, "name") or "", attachments=attachments)
+        return Message(role, text, (), get("tool_call_id") or "", "", attachments)
+    calls = tuple(map(_tool_call, wanted)) if (wanted := get("tool_calls")) else ()
+    if legacy := get("function_call"):
+        calls += (_tool_call({"function": legacy}),)
+    return Message(role, text or get("refusal") or "", calls, "", get("name") or "", attachments)
 
 
 def read_content(content: Any) -> tuple[str, tuple[str, ...]]:
@@ -87,9 +95,10 @@ def read_content(content: Any) -> tuple[str, tuple[str, ...]]:
 
 
 def _tool_call(raw: Any) -> ToolCall:
-    function = field(raw, "function") or field(raw, "custom")
-    arguments = field(function, "arguments") or field(function, "input") or ""
-    return ToolCall(field(raw, "id") or "", field(function, "name") or "", arguments)
+    call = fields(raw)
+    function = fields(call.get("function") or call.get("custom"))
+    arguments = function.get("arguments") or function.get("input") or ""
+    return ToolCall(call.get("id") or "", function.get("name") or "", arguments)
 
 
 def _leaves(part: Any) -> list[str]:

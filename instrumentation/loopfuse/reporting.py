@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.trace import Span
 
+from loopfuse.faults import contained
 from loopfuse.sessions import Session
 from loopfuse_core import wire
 
@@ -67,7 +68,8 @@ class Reporter:
             session.floor = oldest
         report = self._report(session, session.sent, session.floor)
         session.sent = session.events
-        self._uplink.send(report, soon=soon)
+        if self._uplink:
+            self._uplink.send(report, soon=soon)
 
     def close(self) -> None:
         self._connected = False
@@ -105,7 +107,7 @@ class Reporter:
         return kill_switch.open_for(self._runtime)
 
     @cached_property
-    def _uplink(self) -> "Uplink":
+    def _uplink(self) -> "Uplink | None":
         from loopfuse.uplink import Uplink
 
-        return Uplink(self._runtime)
+        return contained(Uplink)(self._runtime)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 from opentelemetry import context, trace
 from opentelemetry.instrumentation.utils import suppress_instrumentation
 from opentelemetry.sdk.trace import SpanLimits, TracerProvider, sampling
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExporter, SpanExportResult
+from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from loopfuse import exporters
@@ -39,6 +39,16 @@ class Uplink:
         self._queue: deque[tuple[wire.Report, trace.SpanContext]] = deque(maxlen=_MAX_QUEUED)
         self._queued, self._hurry, self._closing = (threading.Event() for _ in range(3))
         self._answered = False
+        # Made here: a thread that is still importing at a fork or at exit fails in odd ways.
+        self._exporter = exporters.for_processor()
+        logging.getLogger(exporters.logger_name(self._exporter)).addFilter(_not_from_uplink)
+        self._made = InMemorySpanExporter()
+        limits = SpanLimits(max_span_attribute_length=SpanLimits.UNSET)
+        provider = TracerProvider(
+            sampling.ALWAYS_ON, runtime.resource, shutdown_on_exit=False, span_limits=limits
+        )
+        provider.add_span_processor(SimpleSpanProcessor(self._made))
+        self._tracer = provider.get_tracer(wire.SCOPE_NAME)
         self._thread = threading.Thread(target=self._run, name=THREAD_NAME, daemon=True)
         self._thread.start()
         atexit.register(self._at_exit)
@@ -67,48 +77,34 @@ class Uplink:
 
     @contained
     def _run(self) -> None:
-        exporter = exporters.for_processor()
-        logging.getLogger(exporters.logger_name(exporter)).addFilter(_not_from_uplink)
-        made = InMemorySpanExporter()
-        provider = TracerProvider(
-            sampling.ALWAYS_ON,
-            self._runtime.resource,
-            shutdown_on_exit=False,
-            span_limits=SpanLimits(max_span_attribute_length=SpanLimits.UNSET),
-        )
-        provider.add_span_processor(SimpleSpanProcessor(made))
-        tracer = provider.get_tracer(wire.SCOPE_NAME)
         with suppress_instrumentation():
             while not self._closing.is_set():
                 self._queued.wait()
                 self._hurry.wait(_SOON_S)
                 self._hurry.clear()
                 self._queued.clear()
-                self._drain(tracer, made, exporter)
+                self._drain()
             # At exit this also asks whether anyone is listening.
-            self._drain(tracer, made, exporter)
-            self._answered = exporter.export([]) is SpanExportResult.SUCCESS
-        exporter.shutdown()
+            self._drain()
+            self._answered = self._exporter.export([]) is SpanExportResult.SUCCESS
+        self._exporter.shutdown()
 
     @contained
-    def _drain(
-        self, tracer: trace.Tracer, made: InMemorySpanExporter, exporter: SpanExporter
-    ) -> None:
+    def _drain(self) -> None:
         while self._queue:
-            made.clear()
+            self._made.clear()
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), _BATCH))]
             for report, parent in batch:
-                self._make_span(tracer, report, parent)
-            if exporter.export(made.get_finished_spans()) is not SpanExportResult.SUCCESS:
+                self._make_span(report, parent)
+            spans = self._made.get_finished_spans()
+            if self._exporter.export(spans) is not SpanExportResult.SUCCESS:
                 self._closing.wait(_REST_AFTER_FAILURE_S)
                 return
 
     @contained
-    def _make_span(
-        self, tracer: trace.Tracer, report: wire.Report, parent: trace.SpanContext
-    ) -> None:
+    def _make_span(self, report: wire.Report, parent: trace.SpanContext) -> None:
         sealed = wire.seal_report(report, self._runtime.keys.current)
-        tracer.start_span(
+        self._tracer.start_span(
             "loopfuse.report",
             trace.set_span_in_context(trace.NonRecordingSpan(parent), context.Context()),
             attributes={wire.SESSION_ID: report.session, wire.REPORT: sealed},

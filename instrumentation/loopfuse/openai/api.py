@@ -8,9 +8,9 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 import msgspec
 from opentelemetry.util.types import AttributeValue
 
+from loopfuse.openai.usage import read_usage
 from loopfuse.request import Reply, Request
 from loopfuse_core.message import Message, field
-from loopfuse_core.pricing import Usage
 
 T = TypeVar("T")
 Body = Mapping[str, Any]
@@ -73,7 +73,7 @@ class Api:
             attributes,
             rest={**body, self.history_key: None},
             previous_id=text(body.get("previous_response_id")),
-            conversation=text(conversation) or text(field(conversation, "id")),
+            conversation=text(field(conversation, "id") or conversation) if conversation else "",
             api_url=server.url,
         )
 
@@ -91,42 +91,18 @@ def text(value: object) -> str:
     return value if isinstance(value, str) else ""
 
 
-def reply_of(raw: Any, choices: tuple[Message, ...], finish_reasons: tuple[str, ...]) -> Reply:
+def reply_of(
+    raw: Mapping[str, Any], choices: tuple[Message, ...], finish_reasons: tuple[str, ...]
+) -> Reply:
+    get = raw.get
+    usage = read_usage(get("usage"))
     return Reply(
         choices,
-        read_usage(field(raw, "usage")),
-        text(field(raw, "id")),
-        text(field(raw, "model")),
+        usage,
+        text(get("id")),
+        text(get("model")),
         finish_reasons,
-        text(field(raw, "service_tier")),
-    )
-
-
-def read_usage(raw: Any) -> Usage | None:
-    usage = _fields(raw)
-    sent, got = ("input", "output") if "input_tokens" in usage else ("prompt", "completion")
-    sent_parts = _fields(usage.get(f"{sent}_tokens_details"))
-    got_parts = _fields(usage.get(f"{got}_tokens_details"))
-    inputs, outputs = _count(usage, f"{sent}_tokens"), _count(usage, f"{got}_tokens")
-    if not (inputs or outputs):
-        return None  # Some servers write zeros for "not counted".
-    cached = _count(sent_parts, "cached_tokens") or _count(usage, "prompt_cache_hit_tokens")
-    reasoning = _count(got_parts, "reasoning_tokens") or _count(usage, "reasoning_tokens")
-    # OpenAI's two counts include these parts. Where a server's do not, its total gives it away.
-    beyond = max(_count(usage, "total_tokens") - inputs - outputs, 0)
-    if cached > inputs or (
-        cached and beyond in (cached, cached + reasoning) and beyond != reasoning
-    ):
-        inputs, beyond = inputs + cached, max(beyond - cached, 0)
-    outputs += beyond or (reasoning if reasoning > outputs else 0)
-    return Usage(
-        inputs,
-        outputs,
-        cached,
-        _count(sent_parts, "cache_write_tokens"),
-        reasoning,
-        _count(sent_parts, "audio_tokens"),
-        _count(got_parts, "audio_tokens"),
+        text(get("service_tier")),
     )
 
 
@@ -139,15 +115,3 @@ def decode_events(decoder: "msgspec.json.Decoder[list[T]]", events: list[bytes])
         with suppress(ValueError):
             decoded += decoder.decode(b"[%b]" % event)
     return decoded
-
-
-def _fields(raw: Any) -> Mapping[str, Any]:
-    if raw is None or isinstance(raw, dict):
-        return raw or {}
-    extra = getattr(raw, "__pydantic_extra__", None)
-    return {**vars(raw), **extra} if extra else vars(raw)
-
-
-def _count(fields: Mapping[str, Any], name: str) -> int:
-    value = fields.get(name)
-    return int(value) if isinstance(value, int | float) and 0 < value < 2**40 else 0

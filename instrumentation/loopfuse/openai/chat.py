@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
-from loopfuse.openai.api import Api, decode_events, reply_of, text
+from loopfuse.openai.api import Api, decode_events, reply_of
 from loopfuse.request import CHAT, EMBEDDINGS, Reply
-from loopfuse_core.message import Message, ToolCall, field, from_chat
+from loopfuse_core.message import Message, ToolCall, fields, from_chat
 
 
 class _Function(Struct, gc=False):
@@ -104,21 +104,20 @@ class _StreamReader:
     def reply(self) -> Reply:
         drafts = self._drafts.values()
         return reply_of(
-            msgspec.structs.replace(self._last, usage=self._usage),
+            msgspec.structs.asdict(self._last) | {"usage": self._usage},
             tuple(draft.message() for draft in drafts),
             tuple(draft.finish_reason for draft in drafts if draft.finish_reason),
         )
 
 
 def _read_reply(raw: Any) -> Reply:
-    choices = field(raw, "choices") or ()
-    reasons = tuple(filter(None, [text(field(choice, "finish_reason")) for choice in choices]))
-    return reply_of(raw, tuple(map(_message_of, choices)), reasons)
-
-
-def _message_of(choice: Any) -> Message:
-    message = field(choice, "message")
-    return from_chat(message) if message else Message("assistant", text(field(choice, "text")))
+    whole, messages, reasons = fields(raw), [], []
+    for choice in map(fields, whole.get("choices") or ()):
+        message = choice.get("message") or {"role": "assistant", "content": choice.get("text")}
+        messages.append(from_chat(message))
+        if reason := choice.get("finish_reason"):
+            reasons.append(str(reason))
+    return reply_of(whole, tuple(messages), tuple(reasons))
 
 
 def _messages(history: Any) -> Iterator[Message]:

@@ -1,8 +1,8 @@
 """One HTTP call of the OpenAI client, from the gate to its reply."""
 
-from functools import lru_cache
 from types import TracebackType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from loopfuse import gate
 from loopfuse.faults import contained
@@ -19,28 +19,28 @@ _APIS = {
 }
 _REJECTED = (400, 422)
 
+_servers: WeakKeyDictionary[Any, tuple[object, Server]] = WeakKeyDictionary()
+
 
 def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
     if not isinstance(options.json_data, dict):
         return None
     api = _APIS[path]
     body = {**options.json_data, **options.extra_json} if options.extra_json else options.json_data
-    call = gate.admit(api.request(body, server_of(client)))
+    call = gate.admit(api.request(body, _server_of(client)))
     return HttpCall(call, api, options, streamed=body.get("stream") is True) if call else None
 
 
-def server_of(client: Any) -> Server:
+def _server_of(client: Any) -> Server:
     url = client.base_url
-    return _server(hasattr(client, "_azure_ad_token"), url.scheme, url.host, url.port, url.path)
-
-
-@lru_cache(maxsize=256)
-def _server(azure: bool, scheme: str, host: str, port: int | None, path: str) -> Server:
-    return Server(
-        "azure.ai.openai" if azure else "openai",
-        f"{scheme}://{host}{path}",
-        {"server.address": host, "server.port": port or (443 if scheme == "https" else 80)},
-    )
+    known_url, server = _servers.get(client, (None, Server()))
+    if known_url is not url:
+        provider = "azure.ai.openai" if hasattr(client, "_azure_ad_token") else "openai"
+        port = {"server.port": url.port} if url.port else {}
+        api_url = f"{url.scheme}://{url.host}{url.path}"
+        server = Server(provider, api_url, {"server.address": url.host, **port})
+        _servers[client] = url, server
+    return server
 
 
 class HttpCall:

@@ -8,7 +8,7 @@ from msgspec import Struct
 
 from loopfuse.openai.api import Api, decode_events, reply_of, text
 from loopfuse.request import CHAT, Reply
-from loopfuse_core.message import Message, ToolCall, field, read_content, role_of
+from loopfuse_core.message import Message, ToolCall, field, fields, read_content, role_of
 
 _ANSWER_DELTA = "response.output_text.delta"
 _PROSE_DELTAS = frozenset(
@@ -64,8 +64,8 @@ def read_items(items: Any) -> Iterator[Message]:
         return
     said: list[str] = []
     calls: list[ToolCall] = []
-    for item in reversed(items):
-        role, call_id = field(item, "role"), field(item, "call_id")
+    for item in map(fields, reversed(items)):
+        role, call_id = item.get("role"), item.get("call_id")
         is_result = bool(call_id) and text(field(item, "type")).endswith("_output")
         # Two messages in a row with no call after them are two agents' turns.
         if (said or calls) and (is_result or (role and (role != "assistant" or not calls))):
@@ -102,7 +102,7 @@ def _call(item: Any, call_id: str) -> ToolCall:
 def _read_reply(raw: Any) -> Reply:
     message = next(read_items(field(raw, "output") or ()), None) or Message("assistant")
     reason = "tool_calls" if message.calls else _FINISH_REASONS.get(field(raw, "status"))
-    return reply_of(raw, (message,), (reason,) if reason else ())
+    return reply_of(fields(raw), (message,), (reason,) if reason else ())
 
 
 RESPONSES = Api(CHAT, "input", read_items, _read_reply, StreamReader, takes_notes=True)
