@@ -14,8 +14,8 @@ The Engine has no clock, no I/O and no lock. The app, the processor and `replay`
 import msgspec
 
 from loopfuse_core import ladder
+from loopfuse_core.branch import Branch
 from loopfuse_core.episode import Episode
-from loopfuse_core.memory import News
 from loopfuse_core.policy import Policy, Profile
 from loopfuse_core.rules import budget, deadlock, transition
 from loopfuse_core.rules.budget import Tallies
@@ -23,7 +23,6 @@ from loopfuse_core.step import (
     MAIN_BRANCH,
     RELAY_BRANCH,
     Ending,
-    Form,
     Gap,
     Opening,
     Spend,
@@ -31,15 +30,10 @@ from loopfuse_core.step import (
     Wait,
 )
 from loopfuse_core.verdict import Action, Evidence, Verdict
-from loopfuse_core.watch import MOST_UNANSWERED, TIMELINE_STEPS, Branch, Mark, Watch
+from loopfuse_core.watch import MOST_UNANSWERED, Mark, Watch
 from loopfuse_core.wire import AnyEvent
 
 __all__ = ["Engine", "Mark", "Watch"]
-
-PERSON_S = 2.0
-"""Nobody reads a reply and answers it faster."""
-
-_pack = msgspec.msgpack.Encoder().encode
 
 
 class Engine:
@@ -69,12 +63,10 @@ class Engine:
                 watch.unanswered.clear()
                 for branch in watch.branches.values():
                     branch.forget()
-                    branch.agent, branch.tools = "", ()
             case Ending():
                 self.forget(watch)
             case Verdict(action=Action.STOP):
-                watch.stopped = True
-                self.forget(watch)
+                self._halt(watch)
         return None
 
     def tick(self, now: float) -> list[tuple[Watch, Verdict]]:
@@ -125,76 +117,29 @@ class Engine:
             watch.steps += 1
         turn, spend = watch.unanswered.pop(step.branch, None) or (watch.turns, None)
         branch = watch.branches.get(step.branch) or watch.open_branch(step)
-        branch.turns += 1
+        agent_before = branch.last.agent
+        stale = branch.take(step, turn, spend, profile)
         tools = tuple([call.tool for call in step.calls])
-
-        before = branch.memory.last_outcome()
-        news = branch.memory.take(step)
-        if step.progress != branch.progress and step.progress:
-            branch.progress, branch.episode, branch.risk, news = step.progress, None, 0, News.FRESH
-        elif (
-            profile.tools
-            and tools
-            and all(t in profile.tools and profile.tools[t].exempt for t in tools)
-        ):
-            news = News.IDLE
-        if tools:
-            branch.uses_tools = True
-        elif step.form is Form.EXCHANGE and step.waited_s >= PERSON_S:
-            if branch.uses_tools:
-                news = News.FRESH
-            if news is News.FRESH and not watch.stopped:
-                branch.turns = 0
-
-        tokens, cost = (
-            (spend.input_tokens + spend.output_tokens, spend.cost_usd) if spend else (0, None)
-        )
-        stale = news >= News.COVERED
-        action = int.from_bytes(step.action[:4])
-        watch.marks.append(
-            _pack(
-                (
-                    turn,
-                    step.at,
-                    step.branch,
-                    step.agent,
-                    tools[:4],
-                    action,
-                    stale,
-                    step.error,
-                    tokens,
-                    cost,
-                )
-            )
-        )
-        if len(watch.marks) > TIMELINE_STEPS:
-            del watch.marks[0]
-
+        watch.mark(step, tools, turn, spend, stale)
+        watch.nudges_heeded += branch.heeded
         verdict = None
-        if stale:
-            if branch.episode is None:
-                branch.episode = Episode(before, branch.failure)
-            branch.episode.add(step, news, branch.memory.last_outcome(), turn, spend)
-            if not watch.stopped:
-                verdict = self._judge(watch, branch, branch.episode, step, profile)
-        elif branch.episode is not None:
-            branch.risk = 0
-            if branch.episode.ease(step, news):
-                watch.nudges_heeded += branch.episode.nudged
-                branch.episode = None
         if not watch.stopped:
-            verdict = self._check_limits(watch, branch, step, profile) or verdict
-        branch.failure, branch.agent, branch.tools = step.failure, step.agent, tools or branch.tools
+            verdict = self._check_limits(watch, branch, agent_before, step, profile)
+            if stale and not verdict and branch.episode:
+                verdict = self._judge(watch, branch, branch.episode, step, profile)
+        if tools:
+            branch.tools = tools
         return verdict
 
     def _judge(
         self, watch: Watch, branch: Branch, episode: Episode, step: Step, profile: Profile
     ) -> Verdict | None:
         branch.risk, rule = ladder.assess(episode, branch.memory, step, profile)
-        action = ladder.climb(episode, branch.risk, step, profile)
+        action = ladder.climb(episode, rule, branch.risk, step, profile.loops)
         if action is None:
             return None
-        watch.stopped = action is Action.STOP
+        if action is Action.STOP:
+            self._halt(watch)
         return Verdict(
             step.at,
             action,
@@ -208,15 +153,15 @@ class Engine:
         )
 
     def _check_limits(
-        self, watch: Watch, branch: Branch, step: Step, profile: Profile
+        self, watch: Watch, branch: Branch, agent_before: str, step: Step, profile: Profile
     ) -> Verdict | None:
         limits, moves, overrun = profile.budget, profile.transitions, None
         if (moves.tools or moves.agents) and (
-            move := transition.forbidden(moves, branch.agent, branch.tools, step)
+            move := transition.forbidden(moves, agent_before, branch.tools, step)
         ):
             return self._stop(watch, profile, step.at, step.branch, transition.NAME, move)
         if Tallies.wanted(profile):
-            overrun = _tallies(watch).add_step(step, branch.agent, profile)
+            overrun = _tallies(watch).add_step(step, agent_before, profile)
         if limits.turns and branch.turns >= limits.turns:
             overrun = f"The run took {branch.turns} of {limits.turns} turns."
         began = watch.meter.run_began
@@ -242,14 +187,17 @@ class Engine:
     def _stop(
         self, watch: Watch, profile: Profile, at: float, branch: int, rule: str, summary: str
     ) -> Verdict:
-        watch.stopped = True
-        self.forget(watch)
+        self._halt(watch)
         evidence = Evidence(
             summary, (watch.turns,) if watch.turns else (), (), *watch.meter.in_run()
         )
         return Verdict(
             at, Action.STOP, rule, watch.turns, evidence, profile.mode == "enforce", branch
         )
+
+    def _halt(self, watch: Watch) -> None:
+        watch.stopped = True
+        self.forget(watch)
 
     def _start_run(self, watch: Watch, sure: bool) -> None:
         watch.stopped, watch.tallies = False, None

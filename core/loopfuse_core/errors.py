@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from loopfuse_core import text
 from loopfuse_core.message import Failure
 from loopfuse_core.step import ErrorClass
 
@@ -45,6 +46,10 @@ _ERROR_TEXT = re.compile(
     """.encode(),
     re.VERBOSE,
 )
+_NAMES_A_THING = re.compile(rb"[/`]|[ (]'|[a-z]\.[a-z]|command")
+_OPTION = re.compile(
+    rb'"\w{0,24}(?:time|retr|attempt|limit|wait)\w{0,24}":[\d.]++|"\w{1,40}":(?:true|false|null)'
+)
 _FAILED_STATES = ("error", "failed", "failure", "fail")
 
 
@@ -61,9 +66,12 @@ def classify(result: bytes, failure: Failure | None) -> ErrorClass:
     return _class_of(result) if _ERROR_TEXT.search(head) else ErrorClass.NONE
 
 
-def is_miss(error: bytes) -> bool:
-    """A bare "not found" answers a look-up. It says nothing against the next one."""
-    return _MISSING.search(error) is not None and b"/" not in error and len(error) < 120
+def gist(error: bytes, action: bytes) -> bytes:
+    """What makes two errors the same one: all but their numbers, and the item that failed."""
+    if len(error) < _HEAD_BYTES and _MISSING.search(error) and not _NAMES_A_THING.search(error):
+        # A bare "not found" answers one look-up, and says nothing against the next.
+        return b" ".join(text.words(_OPTION.sub(b"", action)))
+    return text.mask_numbers(error, action)
 
 
 def is_our_refusal(result: str) -> bool:
@@ -112,10 +120,10 @@ def _by_status(status: object) -> ErrorClass:
     return ErrorClass.INVALID_ARGUMENTS if status in (400, 422) else ErrorClass.PERMANENT
 
 
-def _by_words(text: bytes) -> ErrorClass:
-    if _TRANSIENT.search(text):
+def _by_words(words: bytes) -> ErrorClass:
+    if _TRANSIENT.search(words):
         return ErrorClass.TRANSIENT
-    return ErrorClass.INVALID_ARGUMENTS if _INVALID.search(text) else ErrorClass.NONE
+    return ErrorClass.INVALID_ARGUMENTS if _INVALID.search(words) else ErrorClass.NONE
 
 
 def _class_of(error: bytes) -> ErrorClass:

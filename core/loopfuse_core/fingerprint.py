@@ -17,8 +17,8 @@ from loopfuse_core.keys import Key
 HASH_BYTES = 8
 _LONG_BYTES = 512
 """Longer input is condensed first, since XXH3 is many times faster than BLAKE2."""
-_FIRST_CHARACTER = 0x100
-_CHARACTERS = 0xD800 - _FIRST_CHARACTER
+_FIRST = 0x100
+_SPAN = 0xD800 - _FIRST
 """Two bytes each in memory, and no surrogates."""
 
 
@@ -38,12 +38,9 @@ class Fingerprinter:
         keyed.update(data if len(data) < _LONG_BYTES else xxh3_128_digest(data, self._seed))
         return keyed.digest()
 
-    def sketch(self, pieces: Iterable[bytes], size: int) -> str:
-        seed = self._seed
-        sample = sorted(set(pieces), key=crc32)[:size]
-        return "".join(
-            [
-                chr(_FIRST_CHARACTER + xxh3_64_intdigest(piece, seed) % _CHARACTERS)
-                for piece in sample
-            ]
-        )
+    def sketch(self, pieces: Iterable[bytes], size: int, whole: bytes = b"") -> str:
+        """A sample may miss the one piece that is new, so it starts with `whole` if it is cut."""
+        sample, seed = sorted(set(pieces), key=crc32), self._seed
+        if len(sample) > size:
+            sample = [whole, *sample[: size - 1]] if whole else sample[:size]
+        return "".join([chr(_FIRST + xxh3_64_intdigest(each, seed) % _SPAN) for each in sample])

@@ -12,15 +12,20 @@ from loopfuse_core.step import MAIN_BRANCH, Call, ErrorClass, Form, Spend, Step
 
 ACTION_SKETCH_SIZE = 12
 RESULT_SKETCH_SIZE = 48
-ACKNOWLEDGEMENT_BYTES = 160
-"""A result shorter than this, such as "ok", is the same for any item and so says little."""
+BRIEF_BYTES = 320
+"""A shorter result may be an acknowledgement, which is the same for any item and says little."""
+_THOUGHT_CHARS = 60
+"""Shorter reasoning is a stock phrase, and repeating it means nothing."""
 CHARS_PER_TOKEN = 4
 _NAME_CHARS = 64
 """The longest tool name that providers accept."""
 _ACTION_BYTES = 4000
+_RECEIPT_BYTES = 40
 
 _COMMAND = re.compile(r"^(?:```|\s{0,8}[{<]|action\b|[^\n]{0,40}?\w[\[(])", re.I | re.M)
-_PROSE = re.compile(rb'\{"\w{1,20}":"[^"=/|<>{}]{24,}+"\}')
+_PROSE = re.compile(
+    rb'\S+ \{"\w{1,20}":"((?:[^"=/|<>{} ]{1,400}+ (?!-)){3,}+[^"]*+|[\x80-\xff]{24}[^"]*+)"\}'
+)
 
 
 class _Result(NamedTuple):
@@ -69,43 +74,41 @@ class StepReader:
             action = b" ".join(text.normalise(said).split()) + self._attached(reply)
             calls, form = (), Form.EXCHANGE if answers else Form.TALK
 
-        result = b"\n".join(sorted([each.masked for each in results]))
+        result = b"\n".join([each.masked for each in results])
         error = min([each.error for each in results], default=ErrorClass.NONE)
-        action_hash = prints.hash(action)
         gist = action[:_ACTION_BYTES].lower()
-        failure = b""
-        if error:
-            failure = prints.hash(
-                (action_hash if errors.is_miss(result) else b"") + text.mask_numbers(result, gist)
-            )
-        brief = len(result) < ACKNOWLEDGEMENT_BYTES
-        pieces = text.passages(text.mask_volatile(action) if form is Form.TALK else result)
-        if brief and len(calls) == 1 and not error and _PROSE.fullmatch(arguments[0]):
-            form = Form.NOTE
         if answers and all(errors.is_our_refusal(answer.text) for answer in answers):
             form = Form.REFUSED
+        elif len(calls) == 1 and not error and _is_note(gist, result):
+            form = Form.NOTE
+        # Sorted, so that the same hits in another order are the same result.
+        passages = sorted(text.passages(result))
+        whole = b" ".join(passages)
+        if form is Form.TALK:
+            passages = text.phrases(gist if len(action) <= _ACTION_BYTES else action.lower())
+        action_hash = prints.hash(action)
         return Step(
-            at,
-            id,
-            branch,
-            _name(reply.agent),
-            waited_s,
-            progress,
-            calls,
-            form,
-            error,
-            action_hash,
-            prints.hash(action_hash + b"".join(text.mask_stray_ids(result).split())),
-            failure,
-            prints.hash(to_bytes(thought)) if thought else b"",
-            prints.sketch(text.words(gist), ACTION_SKETCH_SIZE),
-            prints.sketch(pieces, RESULT_SKETCH_SIZE),
-            brief,
+            at=at,
+            id=id,
+            branch=branch,
+            agent=_name(reply.agent),
+            waited_s=waited_s,
+            progress=progress,
+            calls=calls,
+            form=form,
+            error=error,
+            action=action_hash,
+            outcome=prints.hash(action_hash + text.mask_stray_ids(whole)),
+            failure=prints.hash(errors.gist(result, gist)) if error else b"",
+            thought=prints.hash(to_bytes(thought)) if len(thought) >= _THOUGHT_CHARS else b"",
+            action_sketch=prints.sketch(text.words(gist), ACTION_SKETCH_SIZE),
+            result_sketch=prints.sketch(passages, RESULT_SKETCH_SIZE, whole),
+            brief=len(result) < BRIEF_BYTES,
         )
 
     def _read(self, answer: Message) -> _Result:
-        result = text.normalise(answer.text)
-        error = errors.classify(result.lower(), answer.failure)
+        result = text.normalise(answer.text).lower()
+        error = errors.classify(result, answer.failure)
         return _Result(text.mask_volatile(result) + self._attached(answer), error)
 
     def _attached(self, message: Message) -> bytes:
@@ -149,6 +152,12 @@ def _name(name: str) -> str:
         if name.isascii()
         else name[:_NAME_CHARS].encode(errors="replace").decode()
     )
+
+
+def _is_note(action: bytes, result: bytes) -> bool:
+    """One argument, of prose, which the tool acknowledges or gives back."""
+    prose = _PROSE.fullmatch(action)
+    return prose is not None and (len(result) <= _RECEIPT_BYTES or prose[1] in result)
 
 
 def _split_command(reply: str) -> tuple[str, str]:

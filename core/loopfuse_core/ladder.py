@@ -4,7 +4,7 @@ from typing import Protocol
 
 from loopfuse_core.episode import Episode
 from loopfuse_core.memory import Memory
-from loopfuse_core.policy import Profile
+from loopfuse_core.policy import Loops, Profile
 from loopfuse_core.rules import cycle, repeat, retry, stall
 from loopfuse_core.step import Step
 from loopfuse_core.verdict import Action
@@ -14,8 +14,11 @@ _ORDER = (None, *Action)
 
 class LoopRule(Protocol):
     NAME: str
+    WARN_AT: float
+    NUDGE_AT: float
+    """Shares of the limit. Surer evidence is acted on sooner."""
 
-    def count(self, episode: Episode, memory: Memory) -> float:
+    def count(self, episode: Episode, memory: Memory, step: Step) -> float:
         """The turns of evidence, to set against the rule's limit."""
 
     def describe(self, episode: Episode, memory: Memory, step: Step) -> str: ...
@@ -23,51 +26,51 @@ class LoopRule(Protocol):
 
 LOOP_RULES: tuple[LoopRule, ...] = (retry, repeat, cycle, stall)
 """The most specific first, since a tie goes to the first."""
+BLOCK_AT = 0.66
+_LEAST_TO_BLOCK = 6
 
 
 def assess(
     episode: Episode, memory: Memory, step: Step, profile: Profile
 ) -> tuple[float, LoopRule]:
-    """The rule that is nearest its limit, and how near."""
+    """How near its limit the nearest rule is, and that rule."""
     loops = profile.loops
-    own = [
-        profile.tools[call.tool].repeats or 0 for call in step.calls if call.tool in profile.tools
-    ]
-    patience = loops.patience if is_paced(episode, profile) else 1
+    own_limit = _own_limit(episode, profile) if profile.tools else 0
+    patience = loops.patience if episode.is_paced(step, loops) else 1
     risk, nearest = 0.0, LOOP_RULES[-1]
     for rule in LOOP_RULES:
         if limit := getattr(loops, rule.NAME):
-            share = rule.count(episode, memory) / ((max(own, default=0) or limit) * patience)
+            share = rule.count(episode, memory, step) / ((own_limit or limit) * patience)
             if share > risk:
                 risk, nearest = share, rule
-    return risk + 1e-9, nearest
+    return round(risk, 9), nearest
 
 
-def is_paced(episode: Episode, profile: Profile) -> bool:
-    return episode.waited_s >= profile.loops.pause_s * episode.stale
-
-
-def climb(episode: Episode, risk: float, step: Step, profile: Profile) -> Action | None:
+def climb(episode: Episode, rule: LoopRule, risk: float, step: Step, loops: Loops) -> Action | None:
     """The rung that this risk has reached, if the episode has not had it yet."""
-    loops = profile.loops
     if risk >= 1:
-        action = Action.STOP
-    elif (
-        risk >= 0.75
-        and episode.identical >= 6
-        and step.calls
-        and loops.block
-        and not is_paced(episode, profile)
-    ):
+        return Action.STOP
+    if risk >= BLOCK_AT and loops.block and _is_futile(episode, step, loops):
         action = Action.BLOCK
-    elif risk >= 0.5 and loops.nudge:
+    elif risk >= rule.NUDGE_AT and loops.nudge:
         action = Action.NUDGE
-    elif risk >= 0.375:
+    elif risk >= rule.WARN_AT:
         action = Action.WARN
     else:
         return None
-    if action is not Action.STOP and _ORDER.index(action) <= _ORDER.index(episode.rung):
+    if _ORDER.index(action) <= _ORDER.index(episode.rung):
         return None
     episode.rung = action
     episode.nudged |= action is Action.NUDGE
     return action
+
+
+def _is_futile(episode: Episode, step: Step, loops: Loops) -> bool:
+    """This very call has given one result, with no pause and nothing else done between."""
+    running = episode.identical >= _LEAST_TO_BLOCK
+    return running and bool(step.calls) and not episode.is_paced(step, loops)
+
+
+def _own_limit(episode: Episode, profile: Profile) -> int:
+    limits = [profile.tools[tool].repeats for tool in episode.tools if tool in profile.tools]
+    return max(filter(None, limits), default=0)

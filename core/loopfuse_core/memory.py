@@ -1,93 +1,100 @@
 """What a branch has seen lately, and what a new Step adds to it."""
 
 from enum import IntEnum
+from typing import Final
 
 from loopfuse_core.fingerprint import HASH_BYTES
 from loopfuse_core.step import Form, Step
 
-REMEMBERED_STEPS = 50
-"""Three laps of the longest cycle."""
 LONGEST_PERIOD = 16
-OLD_RESULT = 0.9
-"""The share of a result's passages that must be old for it to be nothing new."""
-OLD_ACTION = 0.6
+REMEMBERED_STEPS = 3 * LONGEST_PERIOD + 2
+MOSTLY = 0.6
 """The share of an action's words that must be old for it to be a variation, not a new idea."""
+NEARLY_ALL = 0.75
+"""The share of a message's phrases that must be old for it to say nothing new."""
+PARTLY = 0.3
+"""The share of a result's passages that must be old for it to echo an earlier one."""
 
 _RECORD_BYTES = 2 * HASH_BYTES
-_LEDGER_BYTES = REMEMBERED_STEPS * _RECORD_BYTES
-_REMARKS_BYTES = 24 * HASH_BYTES
-_WORDS = 240
-_PASSAGES = 1000
+_LEDGER_BYTES = (REMEMBERED_STEPS - 1) * _RECORD_BYTES
+_REMARKS_BYTES = REMEMBERED_STEPS * HASH_BYTES
+_WORDS = 200
+_PASSAGES = 1200
+_SENTENCE_WORDS = 8
 
 
 class News(IntEnum):
-    """What a Step brought. From COVERED on, the Step is stale."""
+    """What a Step brought. From ECHO on, the Step is stale."""
 
     FRESH = 0
-    """A new result."""
+    """A result with something new in it."""
     DEED = 1
-    """A new action with the usual acknowledgement: an item of a batch, or an edit."""
+    """A new action with the usual short answer: an item of a batch, or an edit."""
     IDLE = 2
     """Neither progress nor the lack of it."""
-    COVERED = 3
-    """A variation on earlier actions, whose result earlier ones had given."""
-    SAME_ERROR = 4
-    """An error that was seen before, but for its numbers."""
-    REVISIT = 5
+    ECHO = 3
+    """An action that keeps coming back, with a result that is partly old."""
+    REVISIT = 4
     """An action and its result, for the second time."""
-    REPEAT = 6
+    COVERED = 5
+    """A variation on earlier actions, whose result earlier ones had given."""
+    SAME_ERROR = 6
+    """An error that was seen before, but for its numbers."""
+    REPEAT = 7
     """An action and its result, for the third time or more."""
+
+
+# Looking a member up on its class costs as much as searching the ledger.
+FRESH: Final = News.FRESH
+IDLE: Final = News.IDLE
+ECHO: Final = News.ECHO
+_CALLS: Final = Form.CALLS
 
 
 class Memory:
     """Bytes and strings only: they are compact, and searching them runs at the speed of C."""
 
-    __slots__ = ("failures", "ledger", "passages", "words")
+    __slots__ = ("ledger", "passages", "remarks", "words")
 
     def __init__(self) -> None:
         self.ledger = b""
         """The action and the outcome of each recent Step."""
-        self.failures = b""
+        self.remarks = b""
+        """Recent failures and thoughts."""
         self.words = ""
         self.passages = ""
 
-    def take(self, step: Step) -> News:
-        """Say what is new in a Step, and remember it."""
-        ledger, outcome = self.ledger, step.outcome
-        if step.form is Form.REFUSED and (found := ledger.rfind(step.action)) >= 0:
-            outcome = ledger[found + HASH_BYTES : found + _RECORD_BYTES]  # As if it had run.
-        self.ledger = ledger[_RECORD_BYTES - _LEDGER_BYTES :] + step.action + outcome
-        if sightings := ledger.count(outcome):
+    def grade(self, step: Step, handed_over: bool) -> News:
+        asked = self.ledger.count(step.action)
+        if asked and (sightings := self.ledger.count(step.outcome)):
             return News.REVISIT if sightings == 1 else News.REPEAT
-        news = self._compare(step)
-        self.words = self.words[-_WORDS:] + step.action_sketch
-        if failure := step.failure:
-            if failure in self.failures:
-                return News.SAME_ERROR
-            self.failures = self.failures[-_REMARKS_BYTES:] + failure
-        return news
+        if step.failure and step.failure in self.remarks:
+            return News.SAME_ERROR
+        if step.form is not _CALLS:
+            if step.form is Form.TALK:
+                return News.COVERED if self.old_share(step) >= NEARLY_ALL else FRESH
+            if step.form is Form.NOTE:
+                return News.COVERED if handed_over and self._is_reworded(step) else IDLE
+        passages = self.passages
+        for piece in step.result_sketch:
+            if piece not in passages:  # Usually the first: healthy work ends here.
+                return ECHO if asked > 1 and self._echoes(step) else FRESH
+        return self._grade_old_result(step, asked, handed_over)
 
-    def _compare(self, step: Step) -> News:
-        sketch, passages = step.result_sketch, self.passages
-        allowed = len(sketch) * (1 - OLD_RESULT)
-        new = ""
-        for piece in sketch:
-            if piece not in passages:
-                new += piece
-                if len(new) > allowed:  # The usual case, settled after a few look-ups.
-                    self.passages = passages[-_PASSAGES:] + sketch
-                    return News.IDLE if step.form is Form.NOTE else News.FRESH
-        self.passages = passages[-_PASSAGES:] + new
-        if step.form is Form.NOTE:
-            return News.IDLE
-        if step.form is Form.TALK:
-            return News.COVERED
-        if step.brief:
-            return News.DEED
-        if self.ledger.count(step.action) > 1:
-            return News.FRESH  # The same question got another answer, however slightly.
-        old = sum(map(self.words.__contains__, step.action_sketch))
-        return News.COVERED if old >= OLD_ACTION * len(step.action_sketch) else News.DEED
+    def remember(self, step: Step) -> None:
+        self.ledger = self.ledger[-_LEDGER_BYTES:] + step.action + step.outcome
+        self.words = self.words[-_WORDS:] + step.action_sketch
+        self.passages = self.passages[-_PASSAGES:] + step.result_sketch
+        if step.failure or step.thought:
+            self.remarks = self.remarks[-_REMARKS_BYTES:] + step.failure + step.thought
+
+    def old_share(self, step: Step) -> float:
+        """How much of this Step's result was seen before."""
+        return _share_in(step.result_sketch, self.passages)
+
+    def outcome_of(self, action: bytes) -> bytes | None:
+        found = self.ledger.rfind(action)
+        return None if found < 0 else self.ledger[found + HASH_BYTES : found + _RECORD_BYTES]
 
     def period(self) -> int:
         """The shortest period with which the last two laps repeat; 0 if there is none."""
@@ -98,5 +105,24 @@ class Memory:
                 return period
         return 0
 
-    def last_outcome(self) -> bytes:
-        return self.ledger[-HASH_BYTES:]
+    def _grade_old_result(self, step: Step, asked: int, handed_over: bool) -> News:
+        if asked and self._was_last(step):
+            return FRESH  # Asked twice running, and the answer moved: a list that shrinks.
+        if step.brief:
+            passed_on = handed_over and len(step.action_sketch) >= _SENTENCE_WORDS
+            return News.COVERED if asked or (passed_on and self._is_reworded(step)) else News.DEED
+        return News.COVERED if self._is_reworded(step) else News.DEED
+
+    def _echoes(self, step: Step) -> bool:
+        # A poll that moves is asked twice running, or has a short answer.
+        return not step.brief and not self._was_last(step) and self.old_share(step) >= PARTLY
+
+    def _was_last(self, step: Step) -> bool:
+        return self.ledger.endswith(step.action, 0, -HASH_BYTES)
+
+    def _is_reworded(self, step: Step) -> bool:
+        return _share_in(step.action_sketch, self.words) >= MOSTLY
+
+
+def _share_in(sketch: str, seen: str) -> float:
+    return sum(map(seen.__contains__, sketch)) / len(sketch) if sketch else 1.0

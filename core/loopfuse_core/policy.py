@@ -35,16 +35,15 @@ class Loops(Struct, frozen=True):
 
     repeat: Repeats | None = 8
     """Good runs do repeat a call, but almost never this often."""
-    retry: Repeats | None = 8
-    """Leaves four turns to heed a nudge."""
-    cycle: Repeats | None = 10
-    stall: Repeats | None = 12
-    """The least certain evidence, so the longest wait."""
+    retry: Repeats | None = 9
+    """Recorded good runs have come back from eight identical failures, and none from more."""
+    cycle: Repeats | None = 9
+    stall: Repeats | None = 9
     chant: bool = True
     pause_s: Amount = 5
     """Turns that wait this long on average are polling or backing off, not spinning."""
     patience: Annotated[float, Meta(ge=1, le=10**6)] = 6
-    """Such turns get this many times the limits: 24 minutes of polls half a minute apart."""
+    """Such turns get this many times the limits: 48 polls, or 24 minutes of them half a minute apart."""
     nudge: bool = True
     block: bool = True
 

@@ -18,8 +18,10 @@ READ_CHARS = 20_000
 """Of a longer text only the two ends are read. Its middle is compared exactly."""
 _ENVELOPE_BYTES = 400
 """Request ids and the like stand at the ends of a result. Further in, ids are data."""
-_MOST_STRAY_IDS = 3
+_MOST_STRAY_IDS = 2
 """A result with more ids than this is a list of them."""
+
+_PHRASE_WORDS = 5
 
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -49,7 +51,9 @@ _LABELLED = _pattern(r"""
       |took|elapsed|duration|latency|uptime|timestamp|time\b|_ms\b|attempts?\b|retry|retries
     )[a-z_]{0,12}+["']?[ :=\#]{1,3}["']?[a-z_-]{0,32}+\d[\w.-]{0,64}+
 """)
-_ID = _pattern(r"(?<![\w-])(?=[a-z_-]{0,24}+\d)(?=[\d_-]{0,24}+[a-z])[\w-]{8,}+")
+_ID = _pattern(
+    r"(?<![\w-])(?:(?=[a-z_-]{0,24}+\d)[\w-]{16,}+|(?:0x)?(?=\d{0,11}+[a-f])[\da-f]{8,}+\b)"
+)
 _NUMBERED = _pattern(r"(?<![\w-])[a-z_-]*+\d[\w-]*+")
 _BOUNDARY = _pattern(r"""\n | \\n | [.!?]\  | \} | 。 | ",\ ?"(?![^"]{0,40}":)""")
 _WORD = _pattern(r"[a-z0-9]++ | [\xe0-\xef][\x80-\xbf]{2} | (?:[\xc2-\xdf][\x80-\xbf])++")
@@ -109,7 +113,7 @@ def _squeeze(text: str) -> str:
 
 def mask_volatile(result: bytes) -> bytes:
     """Without times, durations and labelled request ids. Other numbers are data, and stay."""
-    return _TIME.sub(b"~", _at_ends(_LABELLED, result.lower()))
+    return _TIME.sub(b"~", _at_ends(_LABELLED, result))
 
 
 def mask_stray_ids(masked: bytes) -> bytes:
@@ -141,3 +145,10 @@ def passages(data: bytes) -> list[bytes]:
 def words(data: bytes) -> list[bytes]:
     """Words, or single characters in scripts that have no spaces."""
     return _WORD.findall(data)
+
+
+def phrases(data: bytes) -> list[bytes]:
+    """Overlapping runs of words, so that a small edit leaves most of a message's phrases old."""
+    found = words(data)
+    runs = zip(*[found[offset:] for offset in range(_PHRASE_WORDS)], strict=False)
+    return list(map(b" ".join, runs)) or [b" ".join(found) or data]

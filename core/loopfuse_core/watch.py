@@ -1,10 +1,11 @@
 """All that the Engine holds for one session. Every part of it is bounded."""
 
+from zlib import crc32
+
 import msgspec
 from msgspec import Struct
 
-from loopfuse_core.episode import Episode
-from loopfuse_core.memory import Memory
+from loopfuse_core.branch import Branch
 from loopfuse_core.policy import Policy, Profile
 from loopfuse_core.rules.budget import Meter, Tallies
 from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, ErrorClass, Spend, Step
@@ -12,8 +13,9 @@ from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, ErrorClass, Spend, Ste
 TIMELINE_STEPS = 32
 MOST_BRANCHES = 128
 MOST_UNANSWERED = 16
+_TOOLS_MARKED = 3
 SUSPICIOUS_RISK = 0.3
-"""The third of eight identical Steps: a turn before the nudge."""
+"""Reached by the third identical Step: a turn before the nudge."""
 
 
 class Mark(Struct, frozen=True, array_like=True, gc=False):
@@ -32,38 +34,8 @@ class Mark(Struct, frozen=True, array_like=True, gc=False):
     cost_usd: float | None
 
 
+_encode = msgspec.msgpack.Encoder().encode
 _decode_mark = msgspec.msgpack.Decoder(Mark).decode
-
-
-class Branch:
-    """A line of work with its own evidence and turn count."""
-
-    __slots__ = (
-        "agent",
-        "episode",
-        "failure",
-        "memory",
-        "progress",
-        "risk",
-        "tools",
-        "turns",
-        "uses_tools",
-    )
-
-    def __init__(self) -> None:
-        self.memory = Memory()
-        self.episode: Episode | None = None
-        self.risk = 0.0
-        self.turns = 0
-        self.progress = 0
-        self.uses_tools = False
-        self.failure = b""
-        self.agent = ""
-        self.tools: tuple[str, ...] = ()
-        """With `failure` and `agent`, of the last Step."""
-
-    def forget(self) -> None:
-        self.memory, self.episode, self.risk = Memory(), None, 0.0
 
 
 class Watch:
@@ -130,6 +102,19 @@ class Watch:
     def timeline(self) -> list[Mark]:
         """The recent Steps, oldest first."""
         return list(map(_decode_mark, self.marks))
+
+    def mark(
+        self, step: Step, tools: tuple[str, ...], turn: int, spend: Spend | None, stale: bool
+    ) -> None:
+        tokens, cost_usd = 0, None
+        if spend is not None:
+            tokens, cost_usd = spend.input_tokens + spend.output_tokens, spend.cost_usd
+        where = (turn, step.at, step.branch, step.agent, tools[:_TOOLS_MARKED])
+        # Packed, a Mark takes a quarter of the room.
+        marks = self.marks
+        marks.append(_encode((*where, crc32(step.action), stale, step.error, tokens, cost_usd)))
+        if len(marks) > TIMELINE_STEPS:
+            del marks[0]
 
     def open_branch(self, step: Step) -> Branch:
         branches = self.branches

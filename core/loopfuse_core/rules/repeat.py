@@ -5,10 +5,11 @@ from loopfuse_core.memory import Memory
 from loopfuse_core.step import Step
 
 NAME = "repeat"
+WARN_AT, NUDGE_AT = 0.375, 0.5
 
 
-def count(episode: Episode, memory: Memory) -> float:
-    return 0 if episode.failure else episode.identical
+def count(episode: Episode, memory: Memory, step: Step) -> float:
+    return 0 if step.failure else episode.identical
 
 
 def describe(episode: Episode, memory: Memory, step: Step) -> str:

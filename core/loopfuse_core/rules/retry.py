@@ -5,14 +5,13 @@ from loopfuse_core.memory import Memory
 from loopfuse_core.step import Step
 
 NAME = "retry"
-_VARIED = 2 / 3
-"""An attempt with other arguments might have worked, so it counts for less."""
+WARN_AT, NUDGE_AT = 0.33, 0.44
+_VARIED = 0.8
+"""A try with other arguments, or after other work, might have succeeded, so it counts for less."""
 
 
-def count(episode: Episode, memory: Memory) -> float:
-    if not episode.failure:
-        return 0
-    return max(episode.identical, episode.retries * _VARIED)
+def count(episode: Episode, memory: Memory, step: Step) -> float:
+    return episode.retries - (1 - _VARIED) * episode.varied if step.failure else 0
 
 
 def describe(episode: Episode, memory: Memory, step: Step) -> str:

@@ -5,9 +5,10 @@ from loopfuse_core.memory import Memory
 from loopfuse_core.step import Step
 
 NAME = "stall"
+WARN_AT, NUDGE_AT = 0.55, 0.7
 
 
-def count(episode: Episode, memory: Memory) -> float:
+def count(episode: Episode, memory: Memory, step: Step) -> float:
     return episode.score
 
 

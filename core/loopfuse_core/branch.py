@@ -1,0 +1,114 @@
+"""A line of work with its own evidence and turn count: the main one, a sub-agent, a relay."""
+
+import msgspec
+
+from loopfuse_core.episode import Episode
+from loopfuse_core.memory import ECHO, FRESH, IDLE, Memory, News
+from loopfuse_core.policy import Profile
+from loopfuse_core.step import Form, Spend, Step
+
+PERSON_S = 2.0
+"""Nobody reads a reply and answers it faster."""
+
+_REFUSED = Form.REFUSED
+_NO_STEP = Step(0, 0, 0, "", 0, 0, ())
+
+
+class Branch:
+    __slots__ = ("episode", "heeded", "last", "memory", "progress", "risk", "tools", "turns")
+
+    def __init__(self) -> None:
+        self.turns = self.progress = 0
+        self.forget()
+
+    def forget(self) -> None:
+        self.memory = Memory()
+        self.episode: Episode | None = None
+        self.risk = 0.0
+        self.heeded = False
+        """The last Step was the progress that a nudge had asked for."""
+        self.last = _NO_STEP
+        """The last Step that was not idle."""
+        self.tools: tuple[str, ...] = ()
+        """Of the last Step that called any."""
+
+    def take(self, step: Step, turn: int, spend: Spend | None, profile: Profile) -> bool:
+        """Count a Step and weigh what it adds. True if it is stale."""
+        self.turns += 1
+        self.heeded = False
+        if step.form is _REFUSED:
+            step = self._as_if_run(step)
+        news = self.memory.grade(step, step.agent != self.last.agent)
+        if step.progress or not step.calls or profile.tools:
+            news = self._overrule(step, news, profile)
+        episode = self.episode
+        if news is ECHO and episode and episode.is_paced(step, profile.loops):
+            news = FRESH  # A poll whose answer moves.
+        if news >= ECHO:
+            self._worsen(step, news, profile).record(step, turn, spend)
+        elif episode and news is not IDLE:
+            self._ease(episode, step, news)
+        self.memory.remember(step)
+        if news is not IDLE:
+            self.last = step
+        return news >= ECHO
+
+    def _as_if_run(self, step: Step) -> Step:
+        """A call that we blocked counts as if it had given what it gave before."""
+        outcome = self.memory.outcome_of(step.action)
+        if outcome is None:
+            return step
+        episode, last = self.episode, self.last
+        if last.action == step.action:
+            failure, error = last.failure, last.error
+        else:
+            failure, error = (episode.failure, episode.error) if episode else (b"", step.error)
+        return msgspec.structs.replace(step, outcome=outcome, failure=failure, error=error)
+
+    def _overrule(self, step: Step, news: News, profile: Profile) -> News:
+        """What the app, a person or the policy knows comes before what fingerprints suggest."""
+        reported = step.progress not in (0, self.progress)
+        if reported:
+            self.progress = step.progress
+        # Where tools are not called natively, a user message may be a slow tool's observation.
+        person = (
+            step.form is Form.EXCHANGE
+            and step.waited_s >= PERSON_S
+            and bool(self.tools or (news <= News.DEED and step.brief))
+        )
+        if person:
+            self.turns = 0
+        if reported or person:
+            self._end_episode()
+            return FRESH
+        limits = [profile.tools.get(call.tool) for call in step.calls]
+        return IDLE if limits and all(own and own.exempt for own in limits) else news
+
+    def _worsen(self, step: Step, news: News, profile: Profile) -> Episode:
+        episode = self.episode = self.episode or Episode(self.last.waited_s)
+        episode.identical = episode.identical + 1 if step.outcome == self.last.outcome else 1
+        if step.failure:
+            if step.failure != episode.failure:
+                episode.failure, episode.retries, episode.varied = step.failure, 1, 0
+            episode.retries += 1
+            episode.varied += step.action != self.last.action
+        thought_again = bool(step.thought) and step.thought in self.memory.remarks
+        episode.worsen(step, news, thought_again, profile.loops)
+        return episode
+
+    def _ease(self, episode: Episode, step: Step, news: News) -> None:
+        self.risk, episode.identical = 0.0, 1
+        self.heeded, episode.nudged = episode.nudged, False
+        # A deed between two tries of one failing call has evidently not mended it.
+        if not (news is News.DEED and episode.retries and self._keeps_failing()):
+            episode.failure, episode.retries = b"", 0
+        if episode.ease(self.memory.old_share(step) if news is FRESH else 0.0):
+            self._end_episode()
+
+    def _keeps_failing(self) -> bool:
+        last = self.last
+        return not last.failure or self.memory.ledger.count(last.outcome) > 1
+
+    def _end_episode(self) -> None:
+        self.heeded |= bool(self.episode and self.episode.nudged)
+        self.episode, self.risk = None, 0.0
