@@ -1,0 +1,85 @@
+"""LangGraph: which root, agent and lane a node's calls belong to.
+
+Nodes that follow one another share their graph's lane, and so does a sub-graph that such a node
+runs. Of the tasks in one step only one keeps it: the others are parallel work, each with its own.
+"""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+from langchain_core.runnables.config import var_child_runnable_config
+
+from loopfuse import scope, tool_gate
+from loopfuse.faults import contained
+from loopfuse.frameworks import blocks, invocation
+from loopfuse.frameworks.invocation import AGENT, WORKFLOW, Invocation, Root
+from loopfuse.frameworks.wiring import argument
+from loopfuse.langchain.chains import root_of
+
+_UNNAMED = "LangGraph"
+_MODEL_NODES = frozenset({"model", "agent"})
+_AGENT_NODES = _MODEL_NODES | {"tools", "generate_structured_response"}
+"""The parts of a prebuilt agent, which go by the agent's name."""
+
+Wrapped = Callable[..., Any]
+
+
+class _GraphRun(Invocation):
+    def __init__(self, root: Root, outer: Invocation | None, name: str) -> None:
+        super().__init__(root, outer, name)
+        self._visit_in_lane: dict[int, str] = {}
+        """By step."""
+        self._run_in_lane: dict[str, str] = {}
+        """By visit: the first sub-graph that it ran. Any more may be a batch."""
+        if self.is_root or outer is None:
+            return
+        tool = tool_gate.current.get()
+        if tool and self.depth > outer.depth:
+            self.agent = name or tool.call.name
+            return
+        agent, lane, visit = outer.whereabouts()
+        self.agent = name or agent
+        if isinstance(outer, _GraphRun) and outer._lends_lane(visit, self.lane):
+            self.lane = lane
+
+    def whereabouts(self) -> tuple[str, str, str]:
+        task = (var_child_runnable_config.get() or {}).get("metadata") or {}
+        node, visit = task.get("langgraph_node", ""), task.get("langgraph_checkpoint_ns", "")
+        is_part = not node or node in _AGENT_NODES or "." in node  # Middleware is `Name.hook`.
+        lane = self.lane if self._keeps_lane(task, visit) else f"{self.lane} {visit}"
+        return self.agent if is_part else node, lane, visit
+
+    def _keeps_lane(self, task: Mapping[str, Any], visit: str) -> bool:
+        kind, index, *_ = task.get("langgraph_path") or ("", "")
+        if kind == "__pregel_push" and index != 0:
+            return False  # A first Send may be the only one, which is a handoff.
+        return self._visit_in_lane.setdefault(task.get("langgraph_step", 0), visit) == visit
+
+    def _lends_lane(self, visit: str, borrower: str) -> bool:
+        return self._run_in_lane.setdefault(visit, borrower) == borrower
+
+
+def stream(wrapped: Wrapped, graph: Any, args: Any, kwargs: Any) -> Any:
+    return blocks.stream(partial(_begin, graph, args, kwargs), wrapped(*args, **kwargs))
+
+
+def astream(wrapped: Wrapped, graph: Any, args: Any, kwargs: Any) -> Any:
+    return blocks.stream_async(partial(_begin, graph, args, kwargs), wrapped(*args, **kwargs))
+
+
+def interrupted(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
+    """The outermost graph swallows an interrupt, and in most stream modes gives no sign of it."""
+    if run := invocation.current():
+        run.root.paused = True
+    return wrapped(*args, **kwargs)
+
+
+@contained
+def _begin(graph: Any, args: Any, kwargs: Any) -> Invocation | None:
+    if scope.open_call.get():
+        return None
+    name = "" if graph.name == _UNNAMED else graph.name or ""
+    operation = WORKFLOW if _MODEL_NODES.isdisjoint(graph.nodes) else AGENT
+    root = root_of(graph, argument(args, kwargs, 1, "config") or {}, operation, name)
+    return _GraphRun(root, invocation.current(), name)

@@ -1,0 +1,129 @@
+"""Reading LangChain's messages, results and usage."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from loopfuse.openai.api import read_usage, text
+from loopfuse.request import Reply
+from loopfuse_core.message import Failure, Message, Role, ToolCall, field, read_content, role_of
+from loopfuse_core.pricing import Usage
+
+_ROLES: dict[str, Role] = {
+    "human": "user",
+    "HumanMessageChunk": "user",
+    "ai": "assistant",
+    "AIMessageChunk": "assistant",
+    "tool": "tool",
+    "ToolMessageChunk": "tool",
+    "function": "tool",
+}
+_MODEL_KEYS = ("model_name", "model", "model_id")
+_FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
+
+
+def newest_first(history: Sequence[Any]) -> Iterator[Message]:
+    """Of a chat model's messages, or a plain LLM's prompts."""
+    return map(read_message, reversed(history))
+
+
+def read_message(raw: Any) -> Message:
+    if isinstance(raw, str):
+        return Message("user", raw)
+    role = _ROLES.get(raw.type) or role_of(raw)
+    if role == "assistant":
+        return Message(role, said(raw.content), _calls(raw), agent=raw.name or "")
+    content, attachments = read_content(_without_ids(raw.content))
+    if role != "tool":
+        return Message(role, content, attachments=attachments)
+    call_id, failed = getattr(raw, "tool_call_id", ""), getattr(raw, "status", "") == "error"
+    failure = Failure() if failed else None
+    return Message(role, content, call_id=call_id, attachments=attachments, failure=failure)
+
+
+def said(content: Any) -> str:
+    """A reply's other blocks are its calls again, or reasoning with a signature that varies."""
+    if isinstance(content, str):
+        return content
+    return "".join([part if isinstance(part, str) else text(part.get("text")) for part in content])
+
+
+def read_result(result: Any) -> Reply:
+    """Of a ChatResult, or of a plain LLM's LLMResult, which has a list for each prompt."""
+    generations = [each[0] if isinstance(each, list) else each for each in result.generations]
+    messages = [getattr(each, "message", None) for each in generations]
+    choices = tuple(
+        read_message(message) if message is not None else Message("assistant", each.text)
+        for message, each in zip(messages, generations, strict=True)
+    )
+    about = {
+        **(result.llm_output or {}),
+        **(generations[0].generation_info or {}),
+        **(field(messages[0], "response_metadata") or {}),
+    }
+    return reply_of(choices, [field(messages[0], "usage_metadata")], about)
+
+
+def reply_of(
+    choices: tuple[Message, ...], usages: Sequence[Any], about: Mapping[str, Any]
+) -> Reply:
+    """`about` is the provider's metadata, and `usages` are LangChain's, which add up."""
+    reason = finish_reason(about)
+    return Reply(
+        choices,
+        # The provider's own counts show whether its reasoning and cached tokens are in its totals.
+        read_usage(about.get("token_usage")) or _usage([each for each in usages if each]),
+        text(about.get("id")),
+        _first_text(about, _MODEL_KEYS),
+        (reason,) if reason else (),
+        text(about.get("service_tier")),
+    )
+
+
+def finish_reason(about: Mapping[str, Any]) -> str:
+    return _first_text(about, _FINISH_KEYS)
+
+
+def _first_text(about: Mapping[str, Any], keys: Sequence[str]) -> str:
+    return next(filter(None, (text(about.get(key)) for key in keys)), "")
+
+
+def _calls(message: Any) -> tuple[ToolCall, ...]:
+    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
+    return tuple(
+        ToolCall(call.get("id") or "", call.get("name") or "", call.get("args") or {})
+        for call in calls
+    )
+
+
+def _without_ids(content: Any) -> Any:
+    """LangChain gives each block a random id, which would make like images differ."""
+    if isinstance(content, str):
+        return content
+    return [part if isinstance(part, str) else {**part, "id": ""} for part in content]
+
+
+def _usage(usages: Sequence[Mapping[str, Any]]) -> Usage | None:
+    def total(key: str) -> int:
+        return sum([usage.get(key) or 0 for usage in usages])
+
+    def part(side: str, *endings: str) -> int:
+        # A service tier prefixes its name, as in `priority_cache_read`.
+        details = [usage.get(f"{side}_token_details") or {} for usage in usages]
+        return sum([n or 0 for each in details for key, n in each.items() if key.endswith(endings)])
+
+    inputs, outputs = total("input_tokens"), total("output_tokens")
+    if not (inputs or outputs):
+        return None
+    # Some servers leave reasoning out of the output count, but not out of the total.
+    outputs = max(outputs, total("total_tokens") - inputs)
+    # Anthropic's cache writes may come by lifetime alone, as `ephemeral_5m_input_tokens`.
+    written = part("input", "cache_creation") or part("input", "_input_tokens")
+    return Usage(
+        inputs,
+        outputs,
+        part("input", "cache_read"),
+        written,
+        part("output", "reasoning"),
+        part("input", "audio"),
+        part("output", "audio"),
+    )

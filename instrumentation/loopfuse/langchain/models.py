@@ -1,0 +1,143 @@
+"""Chat models and plain LLMs of any provider.
+
+The gate stands at the methods that a provider writes, below LangChain's callbacks, so that those
+see a stop as the model's error, and never see a nudge.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from langchain_core.globals import get_llm_cache
+from langchain_core.messages import HumanMessage
+from opentelemetry.util.types import AttributeValue
+
+from loopfuse import gate, scope
+from loopfuse.faults import contained
+from loopfuse.frameworks import sending
+from loopfuse.frameworks.sending import Admit, Send, Sending
+from loopfuse.frameworks.wiring import argument
+from loopfuse.langchain import chains, messages, streams
+from loopfuse.openai.api import text
+from loopfuse.request import CHAT, Request
+from loopfuse.scope import Frame
+
+_PROVIDERS = {
+    "amazon_bedrock": "aws.bedrock",
+    "azure": "azure.ai.openai",
+    "google_genai": "gcp.gemini",
+    "google_vertexai": "gcp.vertex_ai",
+    "ibm": "ibm.watsonx.ai",
+    "mistral": "mistral_ai",
+    "xai": "x_ai",
+}
+"""Where the GenAI conventions' name is not LangChain's."""
+_SETTINGS = {
+    "ls_temperature": "gen_ai.request.temperature",
+    "ls_max_tokens": "gen_ai.request.max_tokens",
+}
+
+Wrapped = Callable[..., Any]
+
+
+def generate(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    return sending.result(*_ways(wrapped, model, args, kwargs), messages.read_result)
+
+
+def generate_async(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    return sending.result_async(*_ways(wrapped, model, args, kwargs), messages.read_result)
+
+
+def stream(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    return sending.stream(*_ways(wrapped, model, args, kwargs), streams.Chunks())
+
+
+def stream_async(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    return sending.stream_async(*_ways(wrapped, model, args, kwargs), streams.Chunks())
+
+
+def events(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    return sending.stream(*_ways(wrapped, model, args, kwargs), streams.Events())
+
+
+def events_async(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    return sending.stream_async(*_ways(wrapped, model, args, kwargs), streams.Events())
+
+
+def generate_with_cache(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    """With a cache the gate moves above it: a loop that is served from there costs no money, but
+    never ends."""
+    if _has_cache(model):
+        return generate(wrapped, model, args, kwargs)
+    return wrapped(*args, **kwargs)
+
+
+def generate_with_cache_async(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
+    if _has_cache(model):
+        return generate_async(wrapped, model, args, kwargs)
+    return wrapped(*args, **kwargs)
+
+
+def cache_hit(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
+    if call := sending.open_sending.get():
+        call.from_cache = True
+    return wrapped(*args, **kwargs)
+
+
+@contained
+def _has_cache(model: Any) -> bool:
+    return model.cache is not False and (model.cache is not None or get_llm_cache() is not None)
+
+
+def _ways(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> tuple[Admit, Send]:
+    plain = partial(wrapped, *args, **kwargs)
+    return partial(_admit, plain, model), plain
+
+
+@contained
+def _admit(plain: partial[Any], model: Any) -> Sending | None:
+    if scope.open_call.get() or not plain.args:
+        return None
+    if not (call := gate.admit(_request(model, plain.args, plain.keywords))):
+        return None
+    chains.carry(call.turn)
+    return Sending(call, plain, _with_note(plain, call.note) if call.note else None)
+
+
+def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
+    history = [args[0]] if isinstance(args[0], str) else args[0]
+    options = {name: value for name, value in kwargs.items() if name != "run_manager"}
+    about = model._get_ls_params(**options)
+    attributes: dict[str, AttributeValue] = {
+        name: about[key] for key, name in _SETTINGS.items() if about.get(key) is not None
+    }
+    provider = text(about.get("ls_provider"))
+    return Request(
+        "text_completion" if about.get("ls_model_type") == "llm" else CHAT,
+        _PROVIDERS.get(provider, provider),
+        text(about.get("ls_model_name")),
+        partial(messages.newest_first, history),
+        len(history),
+        attributes,
+        rest=options,
+        previous_id=text(options.get("previous_response_id")),
+        conversation=text(options.get("conversation")),
+        frame=_frame(argument(args, kwargs, 2, "run_manager")),
+        api_url=text(vars(model).get("openai_api_base")),
+    )
+
+
+def _frame(run_manager: Any) -> Frame:
+    """A node may hand its config to a thread of its own, which has none of our context."""
+    frame, metadata = scope.frame(), getattr(run_manager, "metadata", {})
+    if frame is scope.NO_FRAME and "langgraph_node" in metadata and "thread_id" in metadata:
+        return Frame(conversation=str(metadata["thread_id"]), lane="")
+    return frame
+
+
+@contained
+def _with_note(plain: partial[Any], note: str) -> Send | None:
+    history, *rest = plain.args
+    if not history or isinstance(history[0], str):
+        return None  # A plain LLM would go on from the note, and not from the app's prompt.
+    return partial(plain.func, [*history, HumanMessage(note)], *rest, **plain.keywords)

@@ -1,0 +1,99 @@
+"""Tools. One that is not to run is answered, so that the history stays valid."""
+
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from langchain_core.messages import ToolMessage
+
+from loopfuse import advice, tool_gate
+from loopfuse.advice import Refusal
+from loopfuse.errors import SessionStopped
+from loopfuse.faults import contained
+from loopfuse.frameworks import invocation
+from loopfuse.frameworks.blocks import Block
+from loopfuse.frameworks.wiring import argument
+from loopfuse.tool_gate import ToolRun
+
+Wrapped = Callable[..., Any]
+
+
+class _Running(Block):
+    def __init__(self, run: ToolRun) -> None:
+        self._run = run
+
+    def __enter__(self) -> None:
+        self._run.__enter__()
+
+    def leave(self, error: BaseException | None) -> None:
+        # Interrupts and handoffs to a parent graph are exceptions too, but not failures.
+        signal = getattr(sys.modules.get("langgraph.errors"), "GraphBubbleUp", ())
+        steers = isinstance(error, signal) and not isinstance(error, SessionStopped)
+        self._run.__exit__(None, None if steers else error, None)
+
+
+def run(wrapped: Wrapped, tool: Any, args: Any, kwargs: Any) -> Any:
+    if not (gated := _admit(tool, args, kwargs)):
+        return wrapped(*args, **kwargs)
+    if refusal := gated.refuse():
+        return _answer(gated, refusal)
+    try:
+        with _Running(gated):
+            return wrapped(*args, **kwargs)
+    except SessionStopped as stop:
+        if not _deferred(gated, stop):
+            raise
+    return _answer(gated, advice.STOPPED)
+
+
+async def run_async(wrapped: Wrapped, tool: Any, args: Any, kwargs: Any) -> Any:
+    if not (gated := _admit(tool, args, kwargs)):
+        return await wrapped(*args, **kwargs)
+    if refusal := await gated.refuse_async():
+        return _answer(gated, refusal)
+    try:
+        with _Running(gated):
+            return await wrapped(*args, **kwargs)
+    except SessionStopped as stop:
+        if not _deferred(gated, stop):
+            raise
+    return _answer(gated, advice.STOPPED)
+
+
+def handled_error(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
+    """The tool's own `handle_tool_error` is about to turn an exception into text."""
+    if args and (gated := tool_gate.current.get()):
+        gated.failed(args[0])
+    return wrapped(*args, **kwargs)
+
+
+@contained
+def _admit(tool: Any, args: Any, kwargs: Any) -> ToolRun | None:
+    given = argument(args, kwargs, 0, "tool_input")
+    arguments = _from_model(tool, given) if isinstance(given, dict) else str(given)
+    return tool_gate.admit(tool.name, arguments, call_id=kwargs.get("tool_call_id") or "")
+
+
+def _from_model(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """Without the state, store and runtime that LangGraph has added to the model's arguments."""
+    if without_injected := getattr(tool, "_filter_injected_args", None):
+        return dict(without_injected(given))
+    offered = tool.args
+    return {name: value for name, value in given.items() if name in offered}
+
+
+def _deferred(gated: ToolRun, stop: SessionStopped) -> bool:
+    """Whether a stop from an agent inside the tool is left to the caller's next model call.
+
+    Raised from here, it would leave the tool call in a checkpoint with no answer.
+    """
+    if caller := invocation.current() if gated.call.id else None:
+        caller.root.defer(stop)
+    return caller is not None
+
+
+def _answer(gated: ToolRun, refusal: Refusal) -> Any:
+    call = gated.call
+    if not call.id:
+        return refusal
+    return ToolMessage(str(refusal), name=call.name, tool_call_id=call.id, status="error")
