@@ -104,7 +104,7 @@ class ModelCall:
         self._chant = self._chant or Chant()
         if not self.done and (evidence := self._chant.feed(text)):
             with self._runtime.lock:
-                ladder.stop_here(self._runtime, self.session, self._verdict("chant", evidence))
+                self._stop("chant", evidence)
 
     @contained
     def cut_off(self) -> SessionStopped | None:
@@ -164,7 +164,7 @@ class ModelCall:
             stop.partial = contained(self._partial)(Trail(reversed(recent)))
         if self.turn.parent and self.turn.parent.keys:
             self._runtime.links.pin(self.turn.parent, now)
-        return ladder.refuse(self.session, stop, now)
+        return ladder.refuse(self.session, stop, now, (self._request.frame or scope.frame()).task)
 
     def _partial(self, trail: Trail) -> Partial:
         return (self.session.trail or trail).partial(self._runtime.reader)
@@ -232,7 +232,7 @@ class ModelCall:
     def _conclude(self, now: float) -> None:
         runtime, session, turn = self._runtime, self.session, self.turn
         if evidence := streaks.extend(turn, self._before, self._request, self._began_at):
-            ladder.stop_here(runtime, session, self._verdict("repeat", evidence))
+            self._stop("repeat", evidence)
         # Where no block or invocation marks a run's end, an answer after tool results does.
         newest = self._tail.at(0)
         answered = turn.reply and not turn.reply.calls and newest and newest.role == "tool"
@@ -240,7 +240,10 @@ class ModelCall:
         if answered and unmarked and turn.branch == MAIN_BRANCH:
             ladder.observe(runtime, session, Ending(now, ladder.status(session)))
 
-    def _verdict(self, rule: str, evidence: Evidence) -> Verdict:
-        enforced = self._runtime.engine.policy.mode == "enforce"
-        turns, branch = self.session.watch.turns, self.turn.branch
-        return Verdict(time.time(), Action.STOP, rule, max(turns, 1), evidence, enforced, branch)
+    def _stop(self, rule: str, evidence: Evidence) -> None:
+        """For the two loops that only this process can see, unless the policy lifts their rule."""
+        profile = self._runtime.profile(self.session, self.turn.agent)
+        if getattr(profile.loops, rule) and not self.session.watch.stopped:
+            turn, enforced = max(self.session.watch.turns, 1), profile.mode == "enforce"
+            verdict = Verdict(time.time(), Action.STOP, rule, turn, evidence, enforced)
+            ladder.stop_here(self._runtime, self.session, verdict)

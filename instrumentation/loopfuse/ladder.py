@@ -24,6 +24,7 @@ _NEVER_HELD = frozenset({"budget", "deadlock", "transition"})
 """Limits that the user set hold at once, and a waiter makes no further turns to count."""
 
 _FREE_REFUSALS = 3
+_MAX_TASKS = 10_000
 _FIRST_DELAY_S = 0.05
 _LONGEST_DELAY_S = 1.0
 
@@ -109,12 +110,17 @@ def stopped_by_operator(session: Session) -> bool:
     return session.stop is not None and session.stop.decided_by == OPERATOR
 
 
-def refuse(session: Session, stop: Stop, now: float) -> tuple[SessionStopped, float]:
+def refuse(
+    session: Session, stop: Stop, now: float, task: str = ""
+) -> tuple[SessionStopped, float]:
     """The exception, and how long to wait first: an app that swallows it must not spin."""
     verdict = stop.verdict
     if not stop.refusals:
         session.notices.append(Notice.of(session.id, verdict, stop.decided_by, stop.partial))
     error = stop_type()(session.id, verdict.rule, stop.decided_by, verdict.evidence, stop.partial)
+    if task and stop.refusals and task not in stop.tasks_told and len(stop.tasks_told) < _MAX_TASKS:
+        stop.tasks_told.add(task)  # A wide fan-out that is winding down is not spinning.
+        return error, 0
     return error, slow_down(stop, now)
 
 

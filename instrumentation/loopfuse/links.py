@@ -52,6 +52,8 @@ class Turn:
     judged: bool = False
     """Its Step has been made. A request sent again, or a fork, makes no second one."""
     ran_tool: bool = False
+    sequel: str = ""
+    """What later calls in the same visit of a node replied, which counts as part of its result."""
     children: int = 0
     has_heir: bool = False
     """One continuation inherits the branch; any other starts its own."""

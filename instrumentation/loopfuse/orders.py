@@ -40,7 +40,8 @@ def _stop(runtime: Runtime, order: wire.Stop) -> None:
     if (order.writer, order.run) != (session.writer, session.run):
         return
     session.generation = order.generation
-    if not session.stop and order.verdict.enforced and runtime.engine.policy.mode == "enforce":
+    agent = session.latest.agent if session.latest else ""
+    if not session.stop and order.verdict.enforced and runtime.enforces(session, agent):
         runtime.engine.observe(session.watch, order.verdict)
         ladder.stop(runtime, session, order.verdict, ladder.PROCESSOR)
 

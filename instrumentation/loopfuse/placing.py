@@ -18,6 +18,7 @@ from loopfuse_core.message import Message
 from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH
 
 _MAX_LANES = 256
+_SEQUEL_CHARACTERS = 8000
 _REMEMBERED_STEPS = 64
 
 
@@ -97,7 +98,12 @@ def join_lane(turn: Turn, lane: str) -> None:
     session = turn.session
     if session.lanes is None:
         session.lanes = Recent(_MAX_LANES)
-    session.lanes.put(lane, turn, turn.ended_at)
+    first = session.lanes.get(lane)
+    if first and first.visit == turn.visit and turn.reply and not (turn.parent or first.judged):
+        said = [turn.reply.text, *(str(call.arguments) for call in turn.reply.calls)]
+        first.sequel = "\n".join([first.sequel, *said, ""])[-_SEQUEL_CHARACTERS:]
+    else:
+        session.lanes.put(lane, turn, turn.ended_at)
 
 
 def _is_ours(holder: Turn | Entry, runtime: Runtime) -> bool:
@@ -131,9 +137,11 @@ def _along_lane(
     before, newest = session.lanes.get(frame.lane), tail.at(0)
     if not (before and before.reply and newest) or before.judged or before.visit == frame.visit:
         return link
+    if before.reply.calls and before.ran_tool:
+        return link  # Its results are still to come: this is a side call, such as a summary.
     if link.parent and before.context == context:
         return link  # A router and its worker read the same history.
-    return Link(before, [Exchange(before.reply, [Message("user", newest.text)])])
+    return Link(before, [Exchange(before.reply, [Message("user", before.sequel + newest.text)])])
 
 
 def _judge(runtime: Runtime, session: Session, link: Link, request: Request, now: float) -> Link:

@@ -1,6 +1,7 @@
 """A run is a session's work since a person last spoke. This tells when one has."""
 
 import os
+import time
 
 from opentelemetry import trace
 
@@ -30,6 +31,8 @@ def person_spoke(
     )
     entered |= _first_use(frame.root) and not in_tool
     newest, stop = tail.at(0), session.stop
+    if stop and own and own.streak and own.session is session and own.context == tail.context():
+        return entered and time.time() - stop.touched_at >= PAUSE_S  # Else it is the same loop.
     if stop and stop.words_of_user is not None:
         words = tail.last_words_of_user()
         if words == stop.words_of_user:

@@ -15,10 +15,10 @@ from loopfuse.faults import contained, logger
 from loopfuse.links import Links
 from loopfuse.process import Setup
 from loopfuse.reporting import Reporter
-from loopfuse.sessions import Sessions
+from loopfuse.sessions import Session, Sessions
 from loopfuse_core import host, pricing, wire
 from loopfuse_core.history import StepReader
-from loopfuse_core.policy import Policy, PolicyError
+from loopfuse_core.policy import Policy, PolicyError, Profile
 
 if TYPE_CHECKING:
     from loopfuse.waiting import Waiting
@@ -65,6 +65,13 @@ class Runtime:
         policy = Policy.from_dict(hello.policy | own_mode)
         if policy != self.engine.policy:
             self.engine.policy, self.pricer = policy, pricing.Pricer(policy.prices)
+
+    def profile(self, session: Session | None, agent: str = "") -> Profile:
+        task_type = session.watch.task_type if session else ""
+        return self.engine.policy.profile(self.service, task_type, agent)
+
+    def enforces(self, session: Session | None, agent: str = "") -> bool:
+        return self.profile(session, agent).mode == "enforce"
 
     def count_refusal(self, kind: str, cause: str) -> None:
         meter = metrics.get_meter(wire.SCOPE_NAME, VERSION, self.setup.meter_provider)

@@ -41,6 +41,8 @@ class Frame:
     """One run of one node. Calls in a lane continue each other only from visit to visit."""
     depth: int = 0
     """How many tools enclose the call."""
+    task: str = ""
+    """Set within one of several parallel tasks, each of which meets a stop on its own."""
 
 
 NO_FRAME = Frame()

@@ -32,6 +32,7 @@ class Stop:
     touched_at: float
     """When it was made, or last refused a call."""
     refusals: int = 0
+    tasks_told: set[str] = field(default_factory=set)
     words_of_user: tuple[int, ...] | None = None
     """Of the first refused request. Sending that again is not a person speaking."""
     partial: "Partial | None" = None

@@ -21,7 +21,8 @@ from loopfuse.faults import contained
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Frame
 from loopfuse.sessions import Session
-from loopfuse_core.message import Failure, ToolCall, field
+from loopfuse.statuses import status_of
+from loopfuse_core.message import Failure, ToolCall
 
 _MAX_UNREAD_FAILURES = 64
 
@@ -95,12 +96,10 @@ class ToolRun:
         if self._span:
             spans.describe_error(self._span, error)
         if self.session:
-            status = field(error, "status_code") or field(field(error, "response"), "status_code")
             names = tuple(base.__name__ for base in type(error).__mro__[:-2])
             with self._runtime.lock:
                 failures = self.session.failures
-                failure = Failure(names, status if isinstance(status, int) else None)
-                failures[self.call.id or self.call.name] = failure
+                failures[self.call.id or self.call.name] = Failure(names, status_of(error))
                 if len(failures) > _MAX_UNREAD_FAILURES:
                     del failures[next(iter(failures))]
 
@@ -134,8 +133,9 @@ class ToolRun:
         if session and session.blocked_calls and self._take_block(session):
             return advice.REPEATED
         _, open_until = self._runtime.breakers.get(self.call.name, (None, 0))
-        enforcing = self._runtime.engine.policy.mode == "enforce"
-        return advice.CIRCUIT_OPEN if enforcing and time.monotonic() < open_until else None
+        if time.monotonic() < open_until and self._runtime.enforces(session, self._frame.agent):
+            return advice.CIRCUIT_OPEN
+        return None
 
     def _take_block(self, session: Session) -> bool:
         for blocked in session.blocked_calls:

@@ -10,6 +10,7 @@ from loopfuse.openai import chat, responses
 from loopfuse.openai.api import Api, Server
 from loopfuse.openai.tap import Tap
 from loopfuse.request import Reply
+from loopfuse.statuses import is_rejection
 
 _APIS = {
     "/chat/completions": chat.CHAT_COMPLETIONS,
@@ -17,7 +18,6 @@ _APIS = {
     "/embeddings": chat.TEXT_EMBEDDINGS,
     "/responses": responses.RESPONSES,
 }
-_REJECTED = (400, 422)
 
 _servers: WeakKeyDictionary[Any, tuple[object, Server]] = WeakKeyDictionary()
 
@@ -69,7 +69,7 @@ class HttpCall:
     @contained
     def withdraw_note(self, error: Exception) -> bool:
         """Whether to send again without the nudge: some servers refuse a user message there."""
-        if not self._without_note or getattr(error, "status_code", None) not in _REJECTED:
+        if not self._without_note or not is_rejection(error):
             return False
         self._options.json_data, self._options.extra_json = self._without_note
         return True
