@@ -1,0 +1,1 @@
+"""Rules about many sessions at once."""

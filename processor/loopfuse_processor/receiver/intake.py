@@ -1,0 +1,244 @@
+"""One export request, whichever way it came: admitted or refused, then read span by span.
+
+Large requests take turns, and give the event loop back every few spans. A small one, such as an
+app's urgent Report, never queues behind them, and neither does the Stop that it leads to.
+"""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+from google.protobuf.message import DecodeError
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
+
+from loopfuse_core.keys import Keyring
+from loopfuse_core.wire import REPORT, SCOPE_NAME, Refused, open_report
+from loopfuse_processor.dialects import MARKERS
+from loopfuse_processor.receiver import schema
+from loopfuse_processor.sessions.foreign import Onlooker
+from loopfuse_processor.sessions.judge import Judge
+from loopfuse_processor.sessions.session import MAX_NAME_CHARS
+from loopfuse_processor.settings import bears
+from loopfuse_processor.telemetry.metrics import Metrics
+
+MAX_REPORT_BYTES = 2**20
+MAX_SIGNING_INSTANCES = 50_000
+SMALL_REQUEST_BYTES = 16 * 2**10
+SLICE_S = 0.001
+RETRY_AFTER_S = 1
+_SPANS_A_STEP = 16
+_WARN_INTERVAL_S = 60
+_REPORT_KEY = REPORT.encode()
+_INSTANCE_KEYS = ("service.namespace", "service.name", "service.instance.id")
+_ADVICE = {
+    "unknown_key": "signed with another key: give the app and the processor one LOOPFUSE_SECRET",
+    "bad_signature": "altered on the way, perhaps cut short by a limit on attribute length",
+    "malformed": "not readable",
+    "too_large": f"with a report over 1 MiB or a name over {MAX_NAME_CHARS} characters",
+    "fault": "met a fault in the processor: see its log",
+}
+
+log = logging.getLogger(__name__)
+
+
+class TurnedAway(Exception):
+    """A whole request is refused. `reason` is a label of `loopfuse.exports.refused`."""
+
+    def __init__(self, reason: str, message: str) -> None:
+        super().__init__(message)
+        self.reason = reason
+
+
+class Intake:
+    def __init__(
+        self,
+        judge: Judge,
+        onlooker: Onlooker,
+        keys: Keyring,
+        metrics: Metrics,
+        *,
+        token: str,
+        max_backlog_bytes: int,
+    ) -> None:
+        self._judge = judge
+        self._onlooker = onlooker
+        self._keys = keys
+        self._metrics = metrics
+        self._token = token
+        self._max_backlog_bytes = max_backlog_bytes
+        self._backlog_bytes = 0
+        self._turn = asyncio.Lock()
+        self._signers: dict[int, None] = {}
+        self._warned_at: dict[str, float] = {}
+        metrics.gauge("backlog", "By", "Requests waiting to be read.", lambda: self._backlog_bytes)
+
+    def refusal(self, reason: str, message: str) -> TurnedAway:
+        self._metrics.exports_refused[reason] += 1
+        if self._may_warn(reason):
+            log.warning("refused an export: %r", message)
+        return TurnedAway(reason, message)
+
+    def authenticate(self, authorization: str) -> None:
+        if self._token and not bears(authorization, self._token):
+            raise self.refusal("unauthenticated", "send Authorization: Bearer and the token")
+
+    async def export(self, data: bytes) -> ExportTraceServiceResponse:
+        if len(data) <= SMALL_REQUEST_BYTES:
+            return await self._read(data)
+        if self._backlog_bytes >= self._max_backlog_bytes:
+            raise self.refusal("overload", "the processor is behind: send it again shortly")
+        self._backlog_bytes += len(data)
+        try:
+            async with self._turn:
+                return await self._read(data)
+        finally:
+            self._backlog_bytes -= len(data)
+
+    async def _read(self, data: bytes) -> ExportTraceServiceResponse:
+        try:
+            request = schema.Request.FromString(data)
+        except DecodeError:
+            raise self.refusal("malformed", "not an OTLP ExportTraceServiceRequest") from None
+        rejected: Counter[str] = Counter()
+        pause_at = time.monotonic() + SLICE_S
+        for _ in self._steps(request, rejected):
+            if time.monotonic() >= pause_at:
+                await asyncio.sleep(0)
+                pause_at = time.monotonic() + SLICE_S
+        return self._answer(rejected)
+
+    def _steps(self, request: Any, rejected: Counter[str]) -> Iterator[None]:
+        """Does the work, and yields wherever it may be paused."""
+        for source in request.resource_spans:
+            others = []
+            for scope in source.scope_spans:
+                if scope.scope.name != SCOPE_NAME:
+                    others.append(scope)
+                    continue
+                for spans in _in_steps(scope.spans):
+                    if self._take_own(spans, rejected):
+                        self._note_signer(source.resource)
+                    yield
+            for scope in others:
+                for spans in _in_steps(scope.spans):
+                    self._take_others(source.resource, scope.scope.name, spans, rejected)
+                    yield
+            yield
+
+    def _take_own(self, spans: list[bytes], rejected: Counter[str]) -> bool:
+        """Whether any of them was signed."""
+        self._metrics.spans["loopfuse"] += len(spans)
+        parse, keys, take, now = schema.Span.FromString, self._keys, self._judge.take, time.time()
+        any_signed = False
+        for raw in spans:
+            if _REPORT_KEY not in raw:
+                continue
+            try:
+                span = parse(raw)
+                if not (sealed := span.attributes[REPORT].string_value):
+                    continue
+                if len(sealed) > MAX_REPORT_BYTES:
+                    raise Refused("too_large")
+                report, key = open_report(sealed, keys)
+                if len(sealed) > MAX_NAME_CHARS and _longest_name(report) > MAX_NAME_CHARS:
+                    raise Refused("too_large")
+                any_signed = True
+                take(report, key, span.trace_id[:16], span.span_id[:8], now)
+            except Exception as error:
+                rejected[self._cause(error)] += 1
+        return any_signed
+
+    def _take_others(
+        self, resource: bytes, scope: str, spans: list[bytes], rejected: Counter[str]
+    ) -> None:
+        joined = b"".join(spans)  # One search of the lot is much faster than one of each.
+        marked = [raw for raw in spans if _is_marked(raw)] if _is_marked(joined) else []
+        self._metrics.spans["genai"] += len(marked)
+        self._metrics.spans["other"] += len(spans) - len(marked)
+        if not marked:
+            return
+        try:
+            if _instance(resource) not in self._signers:
+                self._onlooker.take(_decoded(resource, scope, marked), time.time())
+        except Exception as error:
+            rejected[self._cause(error)] += len(marked)
+
+    def _note_signer(self, resource: bytes) -> None:
+        """Its model calls are counted from its Reports, whoever else describes them."""
+        try:
+            instance = _instance(resource)
+        except DecodeError:
+            return
+        self._signers[instance] = self._signers.pop(instance, None)
+        if len(self._signers) > MAX_SIGNING_INSTANCES:
+            del self._signers[next(iter(self._signers))]
+
+    def _cause(self, error: Exception) -> str:
+        """One bad span, or one fault of ours, must not cost the rest of the batch."""
+        if isinstance(error, Refused):
+            return error.cause
+        if isinstance(error, DecodeError):
+            return "malformed"
+        if self._may_warn("traceback"):
+            log.error("a span could not be judged", exc_info=error)
+        return "fault"
+
+    def _answer(self, rejected: Counter[str]) -> ExportTraceServiceResponse:
+        response = ExportTraceServiceResponse()
+        if rejected:
+            for cause, count in rejected.items():
+                self._metrics.spans_dropped[cause] += count
+                if self._may_warn(f"spans {cause}"):
+                    log.warning("rejected spans %s", _ADVICE[cause])
+            response.partial_success.rejected_spans = rejected.total()
+            response.partial_success.error_message = "; ".join(
+                f"{count} {_ADVICE[cause]}" for cause, count in rejected.items()
+            )
+        return response
+
+    def _may_warn(self, subject: str) -> bool:
+        now = time.monotonic()
+        if subject in self._warned_at and now - self._warned_at[subject] < _WARN_INTERVAL_S:
+            return False
+        self._warned_at[subject] = now
+        return True
+
+
+def _in_steps(spans: Sequence[bytes]) -> Iterator[Any]:
+    return (spans[start : start + _SPANS_A_STEP] for start in range(0, len(spans), _SPANS_A_STEP))
+
+
+def _is_marked(raw: bytes) -> bool:
+    return any(marker in raw for marker in MARKERS)
+
+
+def _longest_name(report: Any) -> int:
+    names = (report.scope, report.session, report.service, report.task_type, report.endpoint)
+    return max(map(len, names))
+
+
+def _instance(resource: bytes) -> int:
+    return (_cached_instance if len(resource) < 2**12 else _read_instance)(resource)
+
+
+def _read_instance(resource: bytes) -> int:
+    attributes = Resource.FromString(resource).attributes
+    values = {each.key: each.value.string_value for each in attributes}
+    return hash(tuple(map(values.get, _INSTANCE_KEYS)))
+
+
+_cached_instance = lru_cache(maxsize=1_024)(_read_instance)
+
+
+def _decoded(resource: bytes, scope: str, spans: list[bytes]) -> ResourceSpans:
+    decoded = ResourceSpans(resource=Resource.FromString(resource))
+    scope_spans = decoded.scope_spans.add(scope={"name": scope})
+    for raw in spans:
+        scope_spans.spans.add().MergeFromString(raw)
+    return decoded

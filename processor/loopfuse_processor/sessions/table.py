@@ -1,0 +1,95 @@
+"""The live sessions of one Engine, and the count of their runs."""
+
+from collections import OrderedDict
+from itertools import islice
+
+from loopfuse_core.engine import Engine
+from loopfuse_core.policy import Policy
+from loopfuse_core.step import Spend, Status
+from loopfuse_core.verdict import Verdict
+from loopfuse_processor.records import OPERATOR
+from loopfuse_processor.sessions.session import Session, SessionKey
+from loopfuse_processor.telemetry.metrics import UNKNOWN_STATUS, Metrics, Usage
+
+EXPIRIES_A_TICK = 500
+"""Sessions that went idle together are let go over several ticks, so that no kill waits."""
+_SPARED_A_TIME = 8
+_STOP_STATUS = {"budget": Status.OVER_BUDGET, OPERATOR: Status.STOPPED_BY_OPERATOR}
+
+
+class SessionTable:
+    def __init__(
+        self, policy: Policy, metrics: Metrics, *, signed: bool, size: int, idle_timeout_s: float
+    ) -> None:
+        self.engine = Engine(policy)
+        self.live: OrderedDict[SessionKey, Session] = OrderedDict()
+        """The one heard from longest ago comes first."""
+        self._metrics = metrics
+        self._signed = signed
+        self._size = size
+        self._idle_timeout_s = idle_timeout_s
+
+    def add(self, key: SessionKey, service: str, task_type: str, now: float) -> Session:
+        if len(self.live) >= self._size:
+            self._evict()
+        usage = self._metrics.usage(service, signed=self._signed)
+        usage.sessions += 1
+        watch = self.engine.watch(*key, service=service, task_type=task_type)
+        session = self.live[key] = Session(watch, usage, now, signed=self._signed)
+        return session
+
+    def count_spend(self, session: Session, spend: Spend, usage: Usage) -> None:
+        """Call it once the Engine has seen the Spend."""
+        usage.input_tokens += spend.input_tokens
+        usage.output_tokens += spend.output_tokens
+        if spend.cost_usd is None:
+            usage.unpriced += 1
+            session.unpriced_calls += 1
+        else:
+            usage.cost_usd += spend.cost_usd
+        if session.watch.turns >= session.next_point_turn:
+            session.add_cost_point()
+        if spend.is_turn and not session.halted and spend.at >= session.run_ended_at:
+            if not session.run_turns:
+                session.run_started_at = spend.at
+            session.run_turns += 1
+            session.run_last_at = spend.at
+
+    def count_heeded(self, session: Session) -> None:
+        self._metrics.nudges_heeded[()] += session.watch.nudges_heeded - session.nudges_counted
+        session.nudges_counted = session.watch.nudges_heeded
+
+    def halt(self, session: Session, verdict: Verdict) -> None:
+        self.end_run(session, _STOP_STATUS.get(verdict.rule, Status.STUCK).value)
+        session.halted = True
+
+    def end_run(self, session: Session, status: str = UNKNOWN_STATUS) -> None:
+        """Count the run in progress, if there is one."""
+        if session.run_turns:
+            self._metrics.runs[status] += 1
+            self._metrics.run_turns(session.run_turns)
+            self._metrics.run_tool_calls(session.run_tool_calls)
+            self._metrics.run_duration(max(0.0, session.run_last_at - session.run_started_at))
+            session.run_ended_at = session.run_last_at
+        session.run_turns = session.run_tool_calls = 0
+
+    def expire(self, now: float) -> None:
+        for session in list(islice(self.live.values(), EXPIRIES_A_TICK)):
+            if now - session.last_seen_at < self._idle_timeout_s:
+                return
+            self._drop(session)
+
+    def _evict(self) -> None:
+        """A session under suspicion goes to the back, so that a flood cannot wash it out."""
+        for _ in range(_SPARED_A_TIME):
+            oldest = next(iter(self.live.values()))
+            if oldest.halted or not oldest.watch.suspicious:
+                break
+            self.live.move_to_end(oldest.key)
+        self._metrics.sessions_evicted[()] += 1
+        self._drop(oldest)
+
+    def _drop(self, session: Session) -> None:
+        del self.live[session.key]
+        self.engine.forget(session.watch)
+        self.end_run(session)

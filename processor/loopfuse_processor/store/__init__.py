@@ -1,0 +1,1 @@
+"""What must outlive a processor, or be shared between replicas: incidents, stops and spend."""

@@ -1,0 +1,1 @@
+"""The processor's own metrics and log records."""
