@@ -46,14 +46,14 @@ class Root:
     def defer(self, error: SessionStopped) -> None:
         """Keep a stop that could not be raised where it happened."""
         if stop := self.entry.session and self.entry.session.stop:
-            self._deferred = error, stop, stop.refusals
+            self._deferred = error, stop, _refusals(stop)
 
     def owed_stop(self) -> SessionStopped | None:
         """A deferred stop, if the run has come to its end with no later call to refuse."""
         if self._deferred is None:
             return None
         (error, stop, refusals), self._deferred = self._deferred, None
-        return error if stop.refusals == refusals else None
+        return error if _refusals(stop) == refusals else None
 
     @contained
     def end(self, error: BaseException | None) -> None:
@@ -95,17 +95,12 @@ class Invocation(Block):
         self.is_root = outer is None or outer.root is not root
         self.depth = scope.tool_depth.get()
         self.lane = str(next(_lanes))
+        self.task = outer.place().task if outer else ""
 
-    def whereabouts(self) -> tuple[str, str, str]:
-        """The agent, lane and visit of the calling code."""
-        return self.agent, self.lane, ""
-
-    def frame(self) -> Frame:
-        agent, lane, visit = self.whereabouts()
-        depth = scope.tool_depth.get()
-        in_tool = depth > self.depth
+    def place(self) -> Frame:
+        """Of the calling code, leaving tools aside."""
         root = self.root
-        return Frame(root.entry, root.conversation, agent, None if in_tool else lane, visit, depth)
+        return Frame(root.entry, root.conversation, self.agent, self.lane, task=self.task)
 
     def __enter__(self) -> None:
         span = self.root.span if self.is_root else None
@@ -131,9 +126,16 @@ def current() -> Invocation | None:
     return invocation if invocation and not invocation.root.ended else None
 
 
+@contained
 def frame() -> Frame | None:
     invocation = current()
-    return invocation.frame() if invocation else None
+    if invocation is None:
+        return None
+    here = invocation.place()
+    here.depth = scope.tool_depth.get()
+    if here.depth > invocation.depth:
+        here.lane = None  # A tool's own calls do not continue those of its caller.
+    return here
 
 
 def root_for(outer: Invocation | None, operation: str, name: str, conversation: str) -> Root:
@@ -145,3 +147,7 @@ def root_for(outer: Invocation | None, operation: str, name: str, conversation: 
     if outer and (in_tool or conversation in ("", outer.root.conversation)):
         return outer.root
     return Root(operation, name, conversation)
+
+
+def _refusals(stop: Stop) -> int:
+    return stop.refusals + len(stop.tasks_told)

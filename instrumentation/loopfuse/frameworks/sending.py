@@ -9,10 +9,9 @@ from loopfuse.frameworks import blocks
 from loopfuse.frameworks.blocks import Block
 from loopfuse.gate import ModelCall
 from loopfuse.request import Reply
-from loopfuse_core.message import field
+from loopfuse.statuses import is_rejection
 from loopfuse_core.pricing import Usage
 
-_REJECTED = (400, 422)
 _BATCH_CHARACTERS = 400
 
 open_sending: ContextVar["Sending | None"] = ContextVar("loopfuse.sending", default=None)
@@ -76,7 +75,7 @@ class Sending(Block):
     @contained
     def withdraw_note(self, error: Exception) -> bool:
         """Whether to send again without the nudge: some servers refuse a user message there."""
-        if self.send is self._plain or self._heard or not _is_rejection(error):
+        if self.send is self._plain or self._heard or not is_rejection(error):
             return False
         self.send = self._plain
         return True
@@ -203,18 +202,3 @@ class _Chunks:
         if again := self._own and self._own.withdraw_note(error):
             self._source = None
         return bool(again)
-
-
-def _is_rejection(error: BaseException | None) -> bool:
-    """Each provider's client keeps the HTTP status in its own place, and some wrap the error."""
-    for each in (error, error and error.__cause__):
-        response = field(each, "response")
-        statuses = (
-            field(each, "status_code"),
-            field(each, "code"),
-            field(response, "status_code"),
-            field(field(response, "ResponseMetadata"), "HTTPStatusCode"),
-        )
-        if any(status in _REJECTED for status in statuses):
-            return True
-    return False

@@ -95,7 +95,8 @@ def _begin(chain: Any, args: Any, kwargs: Any) -> Block:
     if invocation.current() or scope.open_call.get() or _is_one_model(chain):
         return _Carrier()
     is_agent = "agent" in vars(chain)
-    config, name = argument(args, kwargs, 1, "config") or {}, chain.name or type(chain).__name__
+    config = argument(args, kwargs, 1, "config") or {}
+    name = getattr(chain, "name", None) or type(chain).__name__
     root = root_of(chain, config, AGENT if is_agent else WORKFLOW, name)
     return _Carrier(Invocation(root, None, name if is_agent else ""))
 

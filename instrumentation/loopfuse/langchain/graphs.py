@@ -16,6 +16,7 @@ from loopfuse.frameworks import blocks, invocation
 from loopfuse.frameworks.invocation import AGENT, WORKFLOW, Invocation, Root
 from loopfuse.frameworks.wiring import argument
 from loopfuse.langchain.chains import root_of
+from loopfuse.scope import Frame
 
 _UNNAMED = "LangGraph"
 _MODEL_NODES = frozenset({"model", "agent"})
@@ -38,17 +39,19 @@ class _GraphRun(Invocation):
         if tool and self.depth > outer.depth:
             self.agent = name or tool.call.name
             return
-        agent, lane, visit = outer.whereabouts()
-        self.agent = name or agent
-        if isinstance(outer, _GraphRun) and outer._lends_lane(visit, self.lane):
-            self.lane = lane
+        node = outer.place()
+        self.agent = name or node.agent
+        if isinstance(outer, _GraphRun) and node.lane and outer._lends_lane(node.visit, self.lane):
+            self.lane = node.lane
 
-    def whereabouts(self) -> tuple[str, str, str]:
-        task = (var_child_runnable_config.get() or {}).get("metadata") or {}
-        node, visit = task.get("langgraph_node", ""), task.get("langgraph_checkpoint_ns", "")
-        is_part = not node or node in _AGENT_NODES or "." in node  # Middleware is `Name.hook`.
-        lane = self.lane if self._keeps_lane(task, visit) else f"{self.lane} {visit}"
-        return self.agent if is_part else node, lane, visit
+    def place(self) -> Frame:
+        here, task = super().place(), (var_child_runnable_config.get() or {}).get("metadata") or {}
+        node, here.visit = task.get("langgraph_node"), task.get("langgraph_checkpoint_ns", "")
+        if node and node not in _AGENT_NODES and "." not in node:  # Middleware is `Name.hook`.
+            here.agent = node
+        if not self._keeps_lane(task, here.visit):
+            here.lane, here.task = f"{self.lane} {here.visit}", here.visit
+        return here
 
     def _keeps_lane(self, task: Mapping[str, Any], visit: str) -> bool:
         kind, index, *_ = task.get("langgraph_path") or ("", "")

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from loopfuse.openai.api import read_usage, text
+from loopfuse.openai.api import text
+from loopfuse.openai.usage import read_usage
 from loopfuse.request import Reply
 from loopfuse_core.message import Failure, Message, Role, ToolCall, field, read_content, role_of
 from loopfuse_core.pricing import Usage

@@ -5,8 +5,9 @@ see a stop as the model's error, and never see a nudge.
 """
 
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
+from urllib.parse import urlsplit
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.messages import HumanMessage
@@ -111,7 +112,8 @@ def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
     attributes: dict[str, AttributeValue] = {
         name: about[key] for key, name in _SETTINGS.items() if about.get(key) is not None
     }
-    provider = text(about.get("ls_provider"))
+    provider, url = text(about.get("ls_provider")), _url(vars(model))
+    attributes |= _address(url)
     return Request(
         "text_completion" if about.get("ls_model_type") == "llm" else CHAT,
         _PROVIDERS.get(provider, provider),
@@ -123,8 +125,23 @@ def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
         previous_id=text(options.get("previous_response_id")),
         conversation=text(options.get("conversation")),
         frame=_frame(argument(args, kwargs, 2, "run_manager")),
-        api_url=text(vars(model).get("openai_api_base")),
+        api_url=url,
     )
+
+
+def _url(settings: dict[str, Any]) -> str:
+    """Where the model is served, which may have come from the environment by way of its client."""
+    client = settings.get("root_async_client") or settings.get("root_client")
+    return str(getattr(client, "base_url", None) or text(settings.get("base_url")))
+
+
+@lru_cache(maxsize=256)
+def _address(url: str) -> dict[str, AttributeValue]:
+    parts = urlsplit(url)
+    if not parts.hostname:
+        return {}
+    port = parts.port or (443 if parts.scheme == "https" else 80)
+    return {"server.address": parts.hostname, "server.port": port}
 
 
 def _frame(run_manager: Any) -> Frame:

@@ -12,8 +12,9 @@ from loopfuse.faults import contained
 from loopfuse.frameworks import sending
 from loopfuse.frameworks.sending import Send, Sending
 from loopfuse.frameworks.wiring import argument
-from loopfuse.openai.api import Server, read_usage, text
+from loopfuse.openai.api import Server, text
 from loopfuse.openai.responses import RESPONSES, read_items
+from loopfuse.openai.usage import read_usage
 from loopfuse.request import Reply
 from loopfuse_core.message import Message, field
 

@@ -13,6 +13,7 @@ from loopfuse.frameworks import blocks, invocation
 from loopfuse.frameworks.invocation import AGENT, Invocation, Root
 from loopfuse.frameworks.wiring import argument
 from loopfuse.openai.api import text
+from loopfuse.scope import Frame
 from loopfuse_core.message import field
 
 Wrapped = Callable[..., Any]
@@ -25,8 +26,10 @@ class _AgentRun(Invocation):
         super().__init__(root, outer, agent)
         self.turns = 0
 
-    def whereabouts(self) -> tuple[str, str, str]:
-        return self.agent, self.lane, f"{self.lane} {self.turns}"
+    def place(self) -> Frame:
+        here = super().place()
+        here.visit = f"{self.lane} {self.turns}"
+        return here
 
 
 def run(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
