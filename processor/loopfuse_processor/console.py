@@ -4,7 +4,7 @@ import asyncio
 import heapq
 import time
 from collections.abc import Callable
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -172,8 +172,8 @@ class Console:
 
     def _scopes_in_memory(self, id: str) -> set[str]:
         """Signed sessions first: a stranger's span must not make an id ambiguous."""
-        signed = [self._judge.table.live, self._judge.stops.holds]
-        return {scope for known in signed for scope, each in known if each == id} or {
+        signed = chain(self._judge.table.live, self._judge.stops.holds)
+        return {scope for scope, each in signed if each == id} or {
             scope for scope, each in self._processor.onlooker.table.live if each == id
         }
 

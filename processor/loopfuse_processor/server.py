@@ -55,7 +55,7 @@ async def _serve(settings: Settings) -> None:
 
 def _announce(grpc: Address, url: str, passes: Passes) -> None:
     log.info("only traces are read: metrics and logs sent here are accepted and discarded")
-    print(f"loopfuse is ready: gRPC on {grpc} and HTTP on {url}", flush=True)
+    print(f"loopfuse is ready: grpc={grpc} http={url}", flush=True)
     if sys.stdout.isatty():  # Anyone who can read a log could use the link.
         print(f"Open the page with this link, which works once: {url}{passes.link()}")
 

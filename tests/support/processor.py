@@ -19,7 +19,7 @@ from opentelemetry.proto.collector.trace.v1 import trace_service_pb2
 from prometheus_client.parser import text_string_to_metric_families
 
 LOOPFUSE = str(Path(sys.executable).with_name("loopfuse"))
-_READY = re.compile(r"loopfuse is ready: gRPC on (\S+) and HTTP on (\S+)\n")
+_READY = re.compile(r"loopfuse is ready: grpc=(\S+) http=(\S+)\n")
 
 
 def wait_until(condition, timeout_s=30):

@@ -4,9 +4,9 @@ from typing import Any
 
 import grpc
 from google.protobuf.duration_pb2 import Duration
-from google.rpc.error_details_pb2 import RetryInfo
-from google.rpc.status_pb2 import Status
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
+from google.rpc.error_details_pb2 import RetryInfo  # type: ignore[import-untyped]
+from google.rpc.status_pb2 import Status  # type: ignore[import-untyped]
+from grpc_health.v1 import health, health_pb2, health_pb2_grpc  # type: ignore[import-untyped]
 
 from loopfuse_processor.receiver.intake import RETRY_AFTER_S, Intake, TurnedAway
 from loopfuse_processor.settings import Address, Settings, SettingsError
@@ -37,7 +37,7 @@ class GrpcReceiver:
         self._route(_TRACES, self._export)
         for service in _DISCARDED:
             self._route(service, self._discard)
-        self._health: Any = health.aio.HealthServicer()  # type: ignore[attr-defined]
+        self._health = health.aio.HealthServicer()
         health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
         self.address = Address(settings.listen.host, self._bind(settings))
 
