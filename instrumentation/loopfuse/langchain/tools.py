@@ -2,9 +2,11 @@
 
 import sys
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 from langchain_core.messages import ToolMessage
+from langchain_core.tools.base import _is_injected_arg_type, get_all_basemodel_annotations
 
 from loopfuse import advice, tool_gate
 from loopfuse.advice import Refusal
@@ -76,10 +78,16 @@ def _admit(tool: Any, args: Any, kwargs: Any) -> ToolRun | None:
 
 def _from_model(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
     """Without the state, store and runtime that LangGraph has added to the model's arguments."""
-    if without_injected := getattr(tool, "_filter_injected_args", None):
-        return dict(without_injected(given))
-    offered = tool.args
-    return {name: value for name, value in given.items() if name in offered}
+    schema = tool.args_schema
+    annotated = _injected_fields(schema) if isinstance(schema, type) else frozenset()
+    injected = annotated.union(getattr(tool, "_injected_args_keys", ()))
+    return {name: value for name, value in given.items() if name not in injected}
+
+
+@lru_cache(maxsize=1024)
+def _injected_fields(schema: type[Any]) -> frozenset[str]:
+    fields = get_all_basemodel_annotations(schema)
+    return frozenset(name for name, kind in fields.items() if _is_injected_arg_type(kind))
 
 
 def _deferred(gated: ToolRun, stop: SessionStopped) -> bool:

@@ -13,7 +13,6 @@ def nothing_is_uploaded(monkeypatch):
 
 @pytest.fixture
 def llm(model):
-    """ChatOpenAI, on the scripted server."""
-    return pytest.importorskip("langchain_openai").ChatOpenAI(
-        model="gpt-4o", api_key="none", base_url=model.url, max_retries=0, stream_usage=True
-    )
+    from tests.app.langchain.parts import chat_openai
+
+    return chat_openai(model.url)

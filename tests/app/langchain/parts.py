@@ -7,6 +7,7 @@ import json
 import warnings
 from typing import Any
 
+import pytest
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, AIMessageChunk, convert_to_openai_messages
 from langchain_core.outputs import ChatGeneration, ChatGenerationChunk, ChatResult
@@ -75,6 +76,14 @@ class Scripted(BaseChatModel):
         pieces = [each | {"args": json.dumps(each["args"]), "index": None} for each in calls]
         last = AIMessageChunk("", tool_call_chunks=pieces, usage_metadata=self.usage)
         yield ChatGenerationChunk(message=last)
+
+
+def chat_openai(url):
+    chat = pytest.importorskip("langchain_openai").ChatOpenAI
+    # The default client is shared, and its connections would outlive each test's event loop.
+    own = pytest.importorskip("openai").DefaultAsyncHttpxClient(verify=False)
+    options = {"max_retries": 0, "stream_usage": True, "http_async_client": own}
+    return chat(model="gpt-4o", api_key="none", base_url=url, **options)
 
 
 @tool

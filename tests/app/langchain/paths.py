@@ -2,7 +2,6 @@
 
 import inspect
 import re
-import warnings
 
 import pytest
 from langchain_core.callbacks import BaseCallbackHandler
@@ -10,9 +9,8 @@ from langchain_core.language_models import BaseChatModel
 from langchain_core.output_parsers import StrOutputParser
 from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda, RunnableParallel
-from langchain_openai import ChatOpenAI
 
-from tests.app.langchain.parts import ASK, agent, drain, list_rows
+from tests.app.langchain.parts import ASK, agent, chat_openai, drain, list_rows
 from tests.support.model_server import call, tool_names, tool_results
 
 ANSWER = "Mild, with some rain."
@@ -30,8 +28,7 @@ def chain(llm):
 def v3(runnable, method, *arguments):
     if not hasattr(BaseChatModel, "_iter_v2_events"):
         pytest.skip("this LangChain has no content-block protocol")
-    with warnings.catch_warnings(action="ignore"):
-        return getattr(runnable, method)(*arguments, version="v3")
+    return getattr(runnable, method)(*arguments, version="v3")
 
 
 async def v3_async(llm, config):
@@ -94,8 +91,7 @@ class Callbacks(BaseCallbackHandler):
 
 def take(name, url):
     """All that the app can see of one path."""
-    llm = ChatOpenAI(model="gpt-4o", api_key="-", base_url=url, max_retries=0, stream_usage=True)
-    callbacks = Callbacks()
+    llm, callbacks = chat_openai(url), Callbacks()
     try:
         returned = PATHS[name](llm, {"callbacks": [callbacks]})
         kinds = inspect.isgenerator, inspect.isasyncgen, inspect.iscoroutine

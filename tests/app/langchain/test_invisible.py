@@ -11,11 +11,9 @@ from langchain_core.tools import tool
 from loopfuse import SessionStopped, gate, process, testing, tool_gate
 from loopfuse.frameworks import invocation, sending, wiring
 from loopfuse.langchain import chains, graphs, messages, models, streams, tools
+from tests.app.langchain import paths
 from tests.app.langchain.parts import ASK, Scripted, agent, drain, list_rows, react
 from tests.support.model_server import Say, call, nudged
-
-pytest.importorskip("langchain_openai")
-from tests.app.langchain import paths
 
 
 def observed(name, model):
@@ -23,6 +21,7 @@ def observed(name, model):
     return paths.take(name, model.url), model.requests, model.headers
 
 
+@pytest.mark.filterwarnings("ignore:.*(in beta|experimental|is deprecated)")
 @pytest.mark.parametrize("fails", [False, True], ids=["ok", "error"])
 @pytest.mark.parametrize("name", paths.PATHS)
 def test_each_path_is_the_same_with_and_without_us(name, fails, model, provider, exporter):

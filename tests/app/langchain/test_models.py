@@ -10,7 +10,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 
 from loopfuse import SessionStopped, scope
 from loopfuse.langchain import messages
-from tests.app.langchain.parts import ASK, Scripted, agent, attribute, drain, list_rows
+from tests.app.langchain.parts import ASK, Scripted, agent, attribute, drain, fetch_order, list_rows
 from tests.support.model_server import Say, call
 
 pytestmark = pytest.mark.usefixtures("seen")
@@ -157,7 +157,7 @@ class Native(Scripted):
 
 
 @pytest.mark.skipif(not hasattr(BaseChatModel, "_iter_v2_events"), reason="an older LangChain")
-@pytest.mark.filterwarnings("ignore:.*(beta|experimental)")
+@pytest.mark.filterwarnings("ignore")
 def test_a_model_that_speaks_the_event_protocol(spans):
     stream = Native(script=lambda body: "Mild.").stream_events("Weather?", version="v3")
     assert "".join(stream.text) == "Mild."
@@ -165,7 +165,7 @@ def test_a_model_that_speaks_the_event_protocol(spans):
     with pytest.raises(SessionStopped, match="chant"):
         _ = Native(script=lambda body: CHANT).stream_events("Go on.", version="v3").output
     looping = agent(Native(script=lambda body: call("list_rows", page=1)), [list_rows])
-    with pytest.raises(SessionStopped, match="repeat"):
+    with pytest.raises(SessionStopped, match="list_rows"):
         _ = looping.stream_events(ASK, version="v3").output
 
 
@@ -175,7 +175,7 @@ class Completing(LLM):
         return "completing"
 
     def _call(self, prompt, stop=None, run_manager=None, **options):
-        return "I should look it up.\nAction: list_rows\nAction Input: 1"
+        return "I should look it up.\nAction: fetch_order\nAction Input: A-1"
 
     def _stream(self, prompt, stop=None, run_manager=None, **options):
         yield GenerationChunk(text=self._call(prompt))
@@ -201,12 +201,12 @@ def test_the_classic_agent_executor(way, spans):
         pytest.skip("needs LangChain 0.3 or langchain-classic")
     prompt = PromptTemplate.from_template("{tools} {tool_names} {input}\n{agent_scratchpad}")
     executor = classic.AgentExecutor(
-        agent=classic.create_react_agent(Completing(), [list_rows], prompt),
-        tools=[list_rows],
+        agent=classic.create_react_agent(Completing(), [fetch_order], prompt),
+        tools=[fetch_order],
         max_iterations=30,
     )
     with pytest.raises(SessionStopped):
-        drain(getattr(executor, way)({"input": "List the rows."}))
+        drain(getattr(executor, way)({"input": "Find A-1."}))
     assert len(spans("invoke_agent")) == 1
 
 
