@@ -34,17 +34,19 @@ class FleetSpend:
                 fresh, self._counted[payer] = usage.cost_usd - self._counted[payer], usage.cost_usd
                 if fresh > 0:
                     changed[payer, minute] = self._add(payer, minute, fresh)
-                    self._check(payer, minute, now)
+                self._check(payer, minute, now)
         return changed
 
     def _add(self, payer: Payer, minute: int, cost_usd: float) -> float:
-        recent = {m: usd for m, usd in self._minutes[payer].items() if m > minute - WINDOW_MINUTES}
+        recent = self._minutes[payer] = self._recent(payer, minute)
         recent[minute] = recent.get(minute, 0.0) + cost_usd
-        self._minutes[payer] = recent
         return recent[minute]
 
+    def _recent(self, payer: Payer, minute: int) -> dict[int, float]:
+        return {m: usd for m, usd in self._minutes[payer].items() if m > minute - WINDOW_MINUTES}
+
     def _check(self, payer: Payer, minute: int, now: float) -> None:
-        total = sum(self._minutes[payer].values()) + self.elsewhere.get(payer, 0.0)
+        total = sum(self._recent(payer, minute).values()) + self.elsewhere.get(payer, 0.0)
         limit = self.policy.fleet.spend_usd_per_hour
         if total <= limit or minute - self._alerted_at.get(payer, 0) < WINDOW_MINUTES:
             return
