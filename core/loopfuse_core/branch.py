@@ -45,7 +45,7 @@ class Branch:
         if news is ECHO and episode and episode.is_paced(step, profile.loops):
             news = FRESH  # A poll whose answer moves.
         if news >= ECHO:
-            self._worsen(step, news, profile).record(step, turn, spend)
+            self._worsen(step, news).record(step, turn, spend)
         elif episode and news is not IDLE:
             self._ease(episode, step, news)
         self.memory.remember(step)
@@ -84,7 +84,7 @@ class Branch:
         limits = [profile.tools.get(call.tool) for call in step.calls]
         return IDLE if limits and all(own and own.exempt for own in limits) else news
 
-    def _worsen(self, step: Step, news: News, profile: Profile) -> Episode:
+    def _worsen(self, step: Step, news: News) -> Episode:
         episode = self.episode = self.episode or Episode(self.last.waited_s)
         episode.identical = episode.identical + 1 if step.outcome == self.last.outcome else 1
         if step.failure:
@@ -92,8 +92,7 @@ class Branch:
                 episode.failure, episode.retries, episode.varied = step.failure, 1, 0
             episode.retries += 1
             episode.varied += step.action != self.last.action
-        thought_again = bool(step.thought) and step.thought in self.memory.remarks
-        episode.worsen(step, news, thought_again, profile.loops)
+        episode.worsen(step, news, self.memory.old_thought(step))
         return episode
 
     def _ease(self, episode: Episode, step: Step, news: News) -> None:
@@ -102,7 +101,7 @@ class Branch:
         # A deed between two tries of one failing call has evidently not mended it.
         if not (news is News.DEED and episode.retries and self._keeps_failing()):
             episode.failure, episode.retries = b"", 0
-        if episode.ease(self.memory.old_share(step) if news is FRESH else 0.0):
+        if episode.ease(0.0 if step.brief else self.memory.old_share(step)):
             self._end_episode()
 
     def _keeps_failing(self) -> bool:

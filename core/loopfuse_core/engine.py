@@ -58,7 +58,7 @@ class Engine:
             case Wait():
                 return self._on_wait(watch, event)
             case Opening():
-                self._start_run(watch, event.sure)
+                return self._on_opening(watch, event)
             case Gap():
                 watch.unanswered.clear()
                 for branch in watch.branches.values():
@@ -112,7 +112,7 @@ class Engine:
         if step.agent and self.policy.profiles.agent:
             profile = self._profile(watch, step.agent)
         if self._waits.by_target:
-            self._waits.saw_life((watch.scope, watch.session, step.agent))
+            self._waits.saw_step(watch.scope, watch.session, step.agent)
         if step.branch != RELAY_BRANCH:
             watch.steps += 1
         turn, spend = watch.unanswered.pop(step.branch, None) or (watch.turns, None)
@@ -199,13 +199,15 @@ class Engine:
         watch.stopped = True
         self.forget(watch)
 
-    def _start_run(self, watch: Watch, sure: bool) -> None:
-        watch.stopped, watch.tallies = False, None
-        watch.meter.start_run()
-        if sure:
-            watch.branches.clear()
-        for branch in watch.branches.values():
-            branch.turns = 0
+    def _on_opening(self, watch: Watch, opening: Opening) -> Verdict | None:
+        watch.start_run(forget=opening.sure)
+        if opening.at >= watch.meter.hour_ends:
+            watch.meter.start_hour(opening.at)
+        # Only the daily caps can be overrun now, and no call should be paid for to learn that.
+        overrun = watch.meter.overrun(watch.profile.budget)
+        if overrun is None:
+            return None
+        return self._stop(watch, watch.profile, opening.at, MAIN_BRANCH, budget.NAME, overrun)
 
     def _profile(self, watch: Watch, agent: str) -> Profile:
         policy = self.policy

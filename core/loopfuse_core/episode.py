@@ -5,17 +5,20 @@ from loopfuse_core.policy import Loops
 from loopfuse_core.step import ErrorClass, Spend, Step
 from loopfuse_core.verdict import Action, Evidence
 
-DOUBTFUL = 0.75
-"""The weight of a stale Step that good work takes too: all but a plain repeat or a same error."""
-DOUBT_CEILING = 0.8
-"""Second looks and echoes take the score to this share of the limit at most, never to a stop."""
-THOUGHT_AGAIN = 1.0
-"""Added where the model also repeats its reasoning word for word."""
+UNSURE_WEIGHT = 0.85
+"""A stale Step counts 1, but less if it is only a second look, or was judged by likeness."""
+RUT_WEIGHT = 1.4
+"""Good work does read a thing twice or three times, but seldom a fourth."""
+MOST_DOUBT = 7.0
+"""Second looks and short echoes add this much at most, so alone they never stop a run."""
+THOUGHT_SWAY = 1 / 3
+"""Reasoning that is all old adds this share to a Step's weight. All new, it may take it off."""
 KEPT_BY_NEW, KEPT_BY_OLD = 0.6, 0.9
-"""The share of the score that is left by a result that is all new, and by one that is half old.
+"""The share of the score that is left by a result that is all new, and by one that is part old.
 
 Taking off a share, not an amount, is why look-backs cannot add up over a long good run.
 """
+_PART_OLD = 1 / 3
 _OVER_BELOW = 0.3
 _TURNS_SHOWN = 16
 _NAMES_SHOWN = 6
@@ -24,7 +27,9 @@ _NAMES_SHOWN = 6
 class Episode:
     __slots__ = (
         "agents",
+        "certain",
         "cost_usd",
+        "doubt",
         "error",
         "failure",
         "first_wait_s",
@@ -32,7 +37,6 @@ class Episode:
         "nudged",
         "retries",
         "rung",
-        "score",
         "stale",
         "tokens",
         "tools",
@@ -42,8 +46,7 @@ class Episode:
     )
 
     def __init__(self, first_wait_s: float) -> None:
-        self.score = 0.0
-        """Stale Steps, weighted, less what progress has taken off."""
+        self.certain = self.doubt = 0.0
         self.identical = 1
         """Steps running with the same action and result."""
         self.failure = b""
@@ -59,20 +62,30 @@ class Episode:
         self.tools: tuple[str, ...] = ()
         self.agents: tuple[str, ...] = ()
 
-    def worsen(self, step: Step, news: News, thought_again: bool, loops: Loops) -> None:
+    @property
+    def score(self) -> float:
+        """Stale Steps, weighted, less what progress has taken off."""
+        return self.certain + min(self.doubt, MOST_DOUBT)
+
+    def worsen(self, step: Step, news: News, old_thought: float) -> None:
         if news is News.SAME_ERROR and step.brief:
             return  # Items of a batch may fail alike. Only an unbroken run of them counts.
-        weight = 1.0 if news >= News.SAME_ERROR else DOUBTFUL
-        score = self.score + weight + THOUGHT_AGAIN * (thought_again and self.identical == 1)
-        if news <= News.REVISIT:
-            ceiling = DOUBT_CEILING * min(loops.stall or score, loops.cycle or score)
-            score = max(self.score, min(score, ceiling))
-        self.score = score
+        # Identical Steps have rules of their own, which this score must not overtake.
+        weight = 1.0 if self.identical > 1 else _weigh(step, news, old_thought)
+        if news is News.REVISIT:
+            self.doubt += weight
+        elif news is News.ECHO and not step.is_sampled:
+            self.doubt += weight
+            self.certain *= KEPT_BY_OLD  # The answer did move, which is some progress.
+        else:
+            self.certain += weight
 
     def ease(self, old_share: float) -> bool:
         """Take in progress. True if that ends the episode."""
-        self.score *= KEPT_BY_NEW + (KEPT_BY_OLD - KEPT_BY_NEW) * min(1.0, 2 * old_share)
-        return self.score < _OVER_BELOW and not self.retries
+        kept = KEPT_BY_NEW + (KEPT_BY_OLD - KEPT_BY_NEW) * min(1.0, old_share / _PART_OLD)
+        self.certain *= kept
+        self.doubt *= kept
+        return self.certain + self.doubt < _OVER_BELOW and not self.retries
 
     def record(self, step: Step, turn: int, spend: Spend | None) -> None:
         self.stale += 1
@@ -99,6 +112,20 @@ class Episode:
 
     def evidence(self, summary: str) -> Evidence:
         return Evidence(summary, self.turns, self.tools, self.tokens, self.cost_usd)
+
+
+def _weigh(step: Step, news: News, old_thought: float) -> float:
+    # A short answer that keeps coming back may be routine, such as that of a handoff.
+    if news is News.RUT:
+        if step.brief and step.calls and not step.error:
+            return 1.0
+        weight = RUT_WEIGHT
+    else:
+        by_likeness = step.is_sampled or (news is News.COVERED and not step.brief)
+        weight = UNSURE_WEIGHT if by_likeness or news is News.REVISIT else 1.0
+    sway = THOUGHT_SWAY * (2 * old_thought - 1)
+    # A large result may hold what its sample missed, and new reasoning hints that it did.
+    return weight * (1 + (sway if step.is_sampled else max(sway, 0)))
 
 
 def _with(names: tuple[str, ...], more: list[str]) -> tuple[str, ...]:

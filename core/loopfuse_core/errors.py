@@ -26,31 +26,55 @@ _INVALID = re.compile(
     r"|bad.?request|\b(?:400|422)\b|参数|无效".encode()
 )
 _MISSING = re.compile(
-    r"not.?found|no such|no (?:\w+ )?(?:match|result|record|entry)|not exist|unknown|\b404\b"
+    r"not.?found|\bno \w|not exist|unknown|\b404\b"
     r"|nicht gefunden|introuvable|non trouv|n(?:o|ão) (?:se )?encontr|non trovat|niet gevonden"
     r"|nie znaleziono|bulunamad|не найден|未找到|找不到|不存在|見つかり|찾을 수 없".encode()
 )
-_ERROR_WORDS = (
-    "error|exception|fatal|failed|failure|fehler|fehlgeschlagen|erreur|échec|Échec|erro|errore|fout"
-    "|fallo|falha|błąd|hata|chyba|lỗi|kesalahan|[оО]шибка|σφάλμα|خطأ|שגיאה|त्रुटि"
-).replace("[оО]шибка", "ошибка|Ошибка")
-_ERROR_TEXT = re.compile(
-    rf"""
-      (?:^|:\ )\W{{0,3}}(?:[a-z]{{1,12}}\ ){{0,2}}[a-z_.]{{0,60}}?(?:{_ERROR_WORDS})
-        (?![a-z_-]|["']?\ ?[:=]\ ?(?:\d{{1,2}}\b|\d+\s*(?:[,;)]|$)|none|null|false)|\ (?:rate|count))
-        (?<!no\ error)(?<!without\ error)
-    | traceback\ \(most | permission\ denied | access\ denied | command\ not\ found | no\ such\ file
-    | timed\ out | connection\ (?:refused|reset) | too\ many\ requests | rate\ limit\ (?:exc|reach)
-    | service\ unavailable | bad\ gateway | ^(?:http\S{{0,4}}\ )?[45]\d\d\ (?:not|bad|un|for|int|gat)
-    | ^.{{0,40}}(?:错误|錯誤|失败|失敗|异常|超时|エラー|오류|실패)(?!(?:数|率)|:?\ ?\d{{1,2}}\b)
-    """.encode(),
-    re.VERBOSE,
+_ERROR_WORD = re.compile(
+    "(?:error|exception|fatal|failed|failure|erro|errore|err|fehler|fehlgeschlagen|erreur|échec"
+    "|Échec|fout|feil|fejl|virhe|fallo|falha|błąd|hata|chyba|hiba|eroare|lỗi|kesalahan|ошибка"
+    "|Ошибка|помилка|Помилка|σφάλμα|Σφάλμα|خطأ|خطا|שגיאה|त्रुटि|ข้อผิดพลาด|错误|錯誤|失败|失敗|异常"
+    "|超时|エラー|오류|실패|traceback|denied|forbidden|unauthorized|refused|unavailable|timed out"
+    "|not found|no such file|too many requests|rate limit|bad gateway)(?![a-z_-])".encode()
 )
+# Both say that the word is a count or a measurement, as in "3 failed" or "error: 0.02".
+_COUNTED_BEFORE = re.compile(rb"(?:\b(?:no|without|\d{1,2})|[,;] ?\d{1,9}) ?$")
+_COUNTED_AFTER = re.compile(
+    r"""["']? ?[:=]? ?(?:\d{1,2}(?![\d:])|none|null|false|rate|count|数|率)|[:=] ?\d++[,;]""".encode()
+)
+_CLAUSE_START = re.compile(rb"[:\]\n]")
+_CLASS_ENDINGS = (b"error", b"exception", b"fehler")
+_LEADING_WORDS = 3
 _NAMES_A_THING = re.compile(rb"[/`]|[ (]'|[a-z]\.[a-z]|command")
 _OPTION = re.compile(
     rb'"\w{0,24}(?:time|retr|attempt|limit|wait)\w{0,24}":[\d.]++|"\w{1,40}":(?:true|false|null)'
 )
 _FAILED_STATES = ("error", "failed", "failure", "fail")
+
+
+class _Fields(msgspec.Struct):
+    """What tools and APIs commonly say of their own success, in lower case."""
+
+    ok: Any = None
+    success: Any = None
+    status: Any = None
+    status_code: Any = None
+    statuscode: Any = None
+    code: Any = None
+    error: Any = None
+    errors: Any = None
+    error_type: Any = None
+    error_message: Any = None
+    exception: Any = None
+    iserror: Any = None
+    is_error: Any = None
+    exit_code: Any = None
+    returncode: Any = None
+    retryable: Any = None
+
+
+_NO_FIELDS = _Fields()
+_decode_fields = msgspec.json.Decoder(_Fields).decode
 
 
 def classify(result: bytes, failure: Failure | None) -> ErrorClass:
@@ -59,18 +83,21 @@ def classify(result: bytes, failure: Failure | None) -> ErrorClass:
     if failure is not None:
         names = " ".join(failure.exception_types).lower().encode()
         return _by_status(failure.status) or _by_words(names) or _class_of(result)
-    if head.startswith(b"{") and (fields := _as_object(result)) is not None:
+    if head.startswith(b"{") and (fields := _read_fields(result)) is not None:
         return _by_fields(fields, result)
-    if head.startswith((b"{", b"[{", b'["')):
+    if head.startswith((b"{'error", b'{"error')):  # As Python prints it, or too long to parse.
+        return _class_of(result) if _reads_as_error(head) else ErrorClass.NONE
+    if head.startswith((b"{", b"[{", b'["', b"['")):
         return ErrorClass.NONE  # Records that mention errors are data.
-    return _class_of(result) if _ERROR_TEXT.search(head) else ErrorClass.NONE
+    return _class_of(result) if _reads_as_error(head) else ErrorClass.NONE
 
 
 def gist(error: bytes, action: bytes) -> bytes:
     """What makes two errors the same one: all but their numbers, and the item that failed."""
+    action = _OPTION.sub(b"", action)
     if len(error) < _HEAD_BYTES and _MISSING.search(error) and not _NAMES_A_THING.search(error):
         # A bare "not found" answers one look-up, and says nothing against the next.
-        return b" ".join(text.words(_OPTION.sub(b"", action)))
+        return b" ".join(text.words(action))
     return text.mask_numbers(error, action)
 
 
@@ -79,37 +106,47 @@ def is_our_refusal(result: str) -> bool:
     return BLOCKED in head and "error_type" in head
 
 
-def _as_object(result: bytes) -> dict[str, Any] | None:
-    if len(result) > _STRUCTURED_BYTES:
-        return None
+def _reads_as_error(head: bytes) -> bool:
+    """An error announces itself early in a clause of its first lines. Other text only mentions."""
+    opening = b"\n".join(head.split(b"\n", 2)[:2])
+    for word in _ERROR_WORD.finditer(opening):
+        before = _CLAUSE_START.split(opening[: word.start()])[-1]
+        counted = _COUNTED_BEFORE.search(before) or _COUNTED_AFTER.match(opening, word.end())
+        if before[-1:].isalpha() and word[0].isascii() and word[0] not in _CLASS_ENDINGS:
+            continue
+        if not counted and before.strip().count(b" ") < _LEADING_WORDS and len(before) < 80:
+            return True
+    return False
+
+
+def _read_fields(result: bytes) -> _Fields | None:
     try:
-        return msgspec.json.decode(result, type=dict[str, Any])
+        return _decode_fields(result) if len(result) <= _STRUCTURED_BYTES else None
     except (ValueError, RecursionError):
         return None
 
 
-def _by_fields(fields: dict[str, Any], result: bytes) -> ErrorClass:
-    get = fields.get
-    if get("ok") is True or get("success") is True:
+def _by_fields(fields: _Fields, result: bytes) -> ErrorClass:
+    if fields == _NO_FIELDS or fields.ok is True or fields.success is True:
         return ErrorClass.NONE
-    status = _by_status(get("status_code") or get("statuscode") or get("status") or get("code"))
-    error = get("error")
+    status = _by_status(fields.status_code or fields.statuscode or fields.status or fields.code)
+    told = (fields.error, fields.error_type, fields.exception, fields.error_message)
     failed = (
         status
-        or get("ok") is False
-        or get("success") is False
-        or get("status") in _FAILED_STATES
-        or (error and type(error) not in (int, float))  # A number is a measurement.
-        or any(map(get, ("error_type", "iserror", "is_error", "exit_code", "returncode")))
-        or (isinstance(get("errors"), list) and get("errors") and len(fields) <= 2)
+        or fields.ok is False
+        or fields.success is False
+        or fields.status in _FAILED_STATES
+        or any(each and type(each) not in (int, float) for each in told)  # A number is a measure.
+        or any((fields.iserror, fields.is_error, fields.exit_code, fields.returncode))
+        or (isinstance(fields.errors, list) and fields.errors and result.startswith(b'{"errors"'))
     )
     if not failed:
         return ErrorClass.NONE
-    retryable = get("retryable")
-    if retryable is True:
+    if fields.retryable is True:
         return ErrorClass.TRANSIENT
-    found = status or _by_words(str(get("error_type", "")).encode()) or _class_of(result)
-    return ErrorClass.PERMANENT if retryable is False and found is ErrorClass.TRANSIENT else found
+    found = status or _by_words(str(fields.error_type).encode()) or _class_of(result)
+    denied = fields.retryable is False and found is ErrorClass.TRANSIENT
+    return ErrorClass.PERMANENT if denied else found
 
 
 def _by_status(status: object) -> ErrorClass:

@@ -8,10 +8,10 @@ from loopfuse_core import errors, text
 from loopfuse_core.fingerprint import Fingerprinter, to_bytes
 from loopfuse_core.keys import Key
 from loopfuse_core.message import Message, ToolCall
-from loopfuse_core.step import MAIN_BRANCH, Call, ErrorClass, Form, Spend, Step
+from loopfuse_core.step import MAIN_BRANCH, RESULT_SKETCH_SIZE, Call, ErrorClass, Form, Spend, Step
 
 ACTION_SKETCH_SIZE = 12
-RESULT_SKETCH_SIZE = 48
+THOUGHT_SKETCH_SIZE = 32
 BRIEF_BYTES = 320
 """A shorter result may be an acknowledgement, which is the same for any item and says little."""
 _THOUGHT_CHARS = 60
@@ -21,8 +21,12 @@ _NAME_CHARS = 64
 """The longest tool name that providers accept."""
 _ACTION_BYTES = 4000
 _RECEIPT_BYTES = 40
+_MESSAGE_PHRASE_WORDS = 5
+_THOUGHT_PHRASE_WORDS = 3
+"""Fewer, since a model rewords its reasoning more freely than a message that it passes on."""
 
 _COMMAND = re.compile(r"^(?:```|\s{0,8}[{<]|action\b|[^\n]{0,40}?\w[\[(])", re.I | re.M)
+_NUMBERED_LABEL = re.compile(rb"\A(action|observation) \d+(?=:)", re.I)
 _PROSE = re.compile(
     rb'\S+ \{"\w{1,20}":"((?:[^"=/|<>{} ]{1,400}+ (?!-)){3,}+[^"]*+|[\x80-\xff]{24}[^"]*+)"\}'
 )
@@ -30,6 +34,7 @@ _PROSE = re.compile(
 
 class _Result(NamedTuple):
     masked: bytes
+    times: list[bytes]
     error: ErrorClass
 
 
@@ -43,7 +48,7 @@ class StepReader:
         return int.from_bytes(self._prints.hash(to_bytes(data) if isinstance(data, str) else data))
 
     def call_key(self, tool: str, arguments: str | Mapping[str, Any]) -> int:
-        return self.digest(_spell(tool, text.canonical_arguments(arguments)))
+        return self.digest(_spell(tool, arguments))
 
     def step(
         self,
@@ -59,34 +64,22 @@ class StepReader:
         """The Step of an assistant's `reply`, given the tool and user messages after it."""
         prints = self._prints
         results = [self._read(answer) for answer in answers]
-        if reply.calls:
-            arguments = [text.canonical_arguments(call.arguments) for call in reply.calls]
-            spelt = [_spell(c.name, a) for c, a in zip(reply.calls, arguments, strict=True)]
-            calls = tuple(
-                Call(_name(call.name), self.digest(spelling), error)
-                for call, spelling, error in zip(
-                    reply.calls, spelt, _errors_by_call(reply.calls, answers, results), strict=True
-                )
-            )
-            thought, action, form = reply.text, b"\n".join(sorted(spelt)), Form.CALLS
-        else:
-            thought, said = _split_command(reply.text) if answers else ("", reply.text)
-            action = b" ".join(text.normalise(said).split()) + self._attached(reply)
-            calls, form = (), Form.EXCHANGE if answers else Form.TALK
-
+        thought, action, calls = self._read_reply(reply, answers, results)
+        action_hash, opening = prints.hash(action), action[:_ACTION_BYTES].lower()
         result = b"\n".join([each.masked for each in results])
-        error = min([each.error for each in results], default=ErrorClass.NONE)
-        gist = action[:_ACTION_BYTES].lower()
-        if answers and all(errors.is_our_refusal(answer.text) for answer in answers):
-            form = Form.REFUSED
-        elif len(calls) == 1 and not error and _is_note(gist, result):
-            form = Form.NOTE
-        # Sorted, so that the same hits in another order are the same result.
-        passages = sorted(text.passages(result))
-        whole = b" ".join(passages)
+        error = min([each.error for each in results]) if results else ErrorClass.NONE
+        form = _form(reply, answers, opening, result, error)
+        if form is Form.EXCHANGE:
+            result = _NUMBERED_LABEL.sub(rb"\1", result)
+        passages = text.passages(result)
+        whole = steady = _in_any_order(passages)
+        if (without_ids := text.mask_stray_ids(result)) != result:
+            steady = _in_any_order(text.passages(without_ids))
         if form is Form.TALK:
-            passages = text.phrases(gist if len(action) <= _ACTION_BYTES else action.lower())
-        action_hash = prints.hash(action)
+            passages = text.phrases(action.lower(), _MESSAGE_PHRASE_WORDS)
+        for each in results:
+            passages += each.times
+            whole += b"".join(each.times)
         return Step(
             at=at,
             id=id,
@@ -98,18 +91,38 @@ class StepReader:
             form=form,
             error=error,
             action=action_hash,
-            outcome=prints.hash(action_hash + text.mask_stray_ids(whole)),
-            failure=prints.hash(errors.gist(result, gist)) if error else b"",
-            thought=prints.hash(to_bytes(thought)) if len(thought) >= _THOUGHT_CHARS else b"",
-            action_sketch=prints.sketch(text.words(gist), ACTION_SKETCH_SIZE),
+            outcome=prints.hash(action_hash + steady),
+            failure=prints.hash(errors.gist(result, opening)) if error else b"",
+            action_sketch=prints.sketch(text.words(opening), ACTION_SKETCH_SIZE),
             result_sketch=prints.sketch(passages, RESULT_SKETCH_SIZE, whole),
+            thought_sketch=self._sketch_thought(thought) if len(thought) >= _THOUGHT_CHARS else "",
             brief=len(result) < BRIEF_BYTES,
         )
+
+    def _read_reply(
+        self, reply: Message, answers: Sequence[Message], results: Sequence[_Result]
+    ) -> tuple[str, bytes, tuple[Call, ...]]:
+        """Its reasoning, its action and its calls."""
+        if not reply.calls:
+            thought, said = _split_command(reply.text) if answers else ("", reply.text)
+            action = _NUMBERED_LABEL.sub(rb"\1", b" ".join(text.normalise(said).split()))
+            return thought, action + self._attached(reply), ()
+        spelt, calls = [], []
+        failed = _errors_by_call(reply.calls, answers, results)
+        for call, error in zip(reply.calls, failed, strict=True):
+            spelt.append(_spell(call.name, call.arguments))
+            calls.append(Call(_name(call.name), self.digest(spelt[-1]), error))
+        return reply.text, b"\n".join(sorted(spelt)), tuple(calls)
+
+    def _sketch_thought(self, thought: str) -> str:
+        phrases = text.phrases(to_bytes(thought[-_ACTION_BYTES:]).lower(), _THOUGHT_PHRASE_WORDS)
+        return self._prints.sketch(phrases, THOUGHT_SKETCH_SIZE)
 
     def _read(self, answer: Message) -> _Result:
         result = text.normalise(answer.text).lower()
         error = errors.classify(result, answer.failure)
-        return _Result(text.mask_volatile(result) + self._attached(answer), error)
+        masked, times = text.mask_volatile(result)
+        return _Result(masked + self._attached(answer), times, error)
 
     def _attached(self, message: Message) -> bytes:
         if not message.attachments:
@@ -141,8 +154,24 @@ def _chars(message: Message) -> int:
     return len(message.text) + sum(len(str(call.arguments)) for call in message.calls)
 
 
-def _spell(tool: str, arguments: bytes) -> bytes:
-    return to_bytes(tool) + b" " + arguments
+def _spell(tool: str, arguments: str | Mapping[str, Any]) -> bytes:
+    return to_bytes(tool) + b" " + text.canonical_arguments(arguments)
+
+
+def _in_any_order(passages: list[bytes]) -> bytes:
+    """The same hits in another order are the same result."""
+    return b" ".join(sorted(passages))
+
+
+def _form(
+    reply: Message, answers: Sequence[Message], action: bytes, result: bytes, error: ErrorClass
+) -> Form:
+    if not reply.calls:
+        return Form.EXCHANGE if answers else Form.TALK
+    if error:
+        refused = all(errors.is_our_refusal(answer.text) for answer in answers)
+        return Form.REFUSED if refused else Form.CALLS
+    return Form.NOTE if _is_note(action, result) else Form.CALLS
 
 
 def _name(name: str) -> str:
@@ -156,8 +185,9 @@ def _name(name: str) -> str:
 
 def _is_note(action: bytes, result: bytes) -> bool:
     """One argument, of prose, which the tool acknowledges or gives back."""
-    prose = _PROSE.fullmatch(action)
-    return prose is not None and (len(result) <= _RECEIPT_BYTES or prose[1] in result)
+    if len(result) > len(action) + _RECEIPT_BYTES or not (prose := _PROSE.fullmatch(action)):
+        return False
+    return len(result) <= _RECEIPT_BYTES or prose[1] in result
 
 
 def _split_command(reply: str) -> tuple[str, str]:
@@ -170,6 +200,8 @@ def _split_command(reply: str) -> tuple[str, str]:
 def _errors_by_call(
     calls: Sequence[ToolCall], answers: Sequence[Message], results: Sequence[_Result]
 ) -> list[ErrorClass]:
+    if len(calls) == len(results) == 1:
+        return [results[0].error]
     in_order = [result.error for result in results] + [ErrorClass.NONE] * len(calls)
     by_id = {a.call_id: error for a, error in zip(answers, in_order, strict=False) if a.call_id}
     return [by_id.get(call.id, error) for call, error in zip(calls, in_order, strict=False)]

@@ -33,7 +33,7 @@ def load_keys() -> Keyring:
 
 
 def load_policy(path: Path | None = None) -> Policy:
-    """The policy at `path`, else at LOOPFUSE_POLICY, else the default. LOOPFUSE_MODE has the say."""
+    """The policy at `path`, else at LOOPFUSE_POLICY, else the default, in any LOOPFUSE_MODE."""
     source = path or _setting("LOOPFUSE_POLICY")
     policy = _read_policy(Path(source)) if source else Policy()
     if not (mode := _setting("LOOPFUSE_MODE")):

@@ -8,19 +8,21 @@ from loopfuse_core.step import Form, Step
 
 LONGEST_PERIOD = 16
 REMEMBERED_STEPS = 3 * LONGEST_PERIOD + 2
-MOSTLY = 0.6
+MOSTLY = 0.5
 """The share of an action's words that must be old for it to be a variation, not a new idea."""
 NEARLY_ALL = 0.75
 """The share of a message's phrases that must be old for it to say nothing new."""
-PARTLY = 0.3
+PARTLY = 0.1
 """The share of a result's passages that must be old for it to echo an earlier one."""
 
 _RECORD_BYTES = 2 * HASH_BYTES
 _LEDGER_BYTES = (REMEMBERED_STEPS - 1) * _RECORD_BYTES
 _REMARKS_BYTES = REMEMBERED_STEPS * HASH_BYTES
 _WORDS = 200
+_THOUGHTS = 200
 _PASSAGES = 1200
 _SENTENCE_WORDS = 8
+"""An action with this many words is not repeated by chance."""
 
 
 class News(IntEnum):
@@ -41,7 +43,9 @@ class News(IntEnum):
     SAME_ERROR = 6
     """An error that was seen before, but for its numbers."""
     REPEAT = 7
-    """An action and its result, for the third time or more."""
+    """For the third time."""
+    RUT = 8
+    """For the fourth time or more."""
 
 
 # Looking a member up on its class costs as much as searching the ledger.
@@ -54,20 +58,20 @@ _CALLS: Final = Form.CALLS
 class Memory:
     """Bytes and strings only: they are compact, and searching them runs at the speed of C."""
 
-    __slots__ = ("ledger", "passages", "remarks", "words")
+    __slots__ = ("ledger", "passages", "remarks", "thoughts", "words")
 
     def __init__(self) -> None:
         self.ledger = b""
         """The action and the outcome of each recent Step."""
         self.remarks = b""
-        """Recent failures and thoughts."""
-        self.words = ""
+        """Recent failures."""
+        self.words = self.thoughts = ""
         self.passages = ""
 
     def grade(self, step: Step, handed_over: bool) -> News:
         asked = self.ledger.count(step.action)
         if asked and (sightings := self.ledger.count(step.outcome)):
-            return News.REVISIT if sightings == 1 else News.REPEAT
+            return News.REVISIT if sightings == 1 else News.REPEAT if sightings == 2 else News.RUT
         if step.failure and step.failure in self.remarks:
             return News.SAME_ERROR
         if step.form is not _CALLS:
@@ -78,44 +82,61 @@ class Memory:
         passages = self.passages
         for piece in step.result_sketch:
             if piece not in passages:  # Usually the first: healthy work ends here.
-                return ECHO if asked > 1 and self._echoes(step) else FRESH
+                return self._grade_other_result(step, asked) if asked else FRESH
         return self._grade_old_result(step, asked, handed_over)
 
     def remember(self, step: Step) -> None:
         self.ledger = self.ledger[-_LEDGER_BYTES:] + step.action + step.outcome
         self.words = self.words[-_WORDS:] + step.action_sketch
+        if step.thought_sketch:
+            self.thoughts = self.thoughts[-_THOUGHTS:] + step.thought_sketch
         self.passages = self.passages[-_PASSAGES:] + step.result_sketch
-        if step.failure or step.thought:
-            self.remarks = self.remarks[-_REMARKS_BYTES:] + step.failure + step.thought
+        if step.failure:
+            self.remarks = self.remarks[-_REMARKS_BYTES:] + step.failure
 
     def old_share(self, step: Step) -> float:
         """How much of this Step's result was seen before."""
         return _share_in(step.result_sketch, self.passages)
 
+    def old_thought(self, step: Step) -> float:
+        """How much of this Step's reasoning was seen before; a half if it has none."""
+        return _share_in(step.thought_sketch, self.thoughts) if step.thought_sketch else 0.5
+
     def outcome_of(self, action: bytes) -> bytes | None:
         found = self.ledger.rfind(action)
         return None if found < 0 else self.ledger[found + HASH_BYTES : found + _RECORD_BYTES]
 
-    def period(self) -> int:
-        """The shortest period with which the last two laps repeat; 0 if there is none."""
+    def cycle(self) -> tuple[int, int]:
+        """The shortest period with which the last two laps repeat, and how many Steps keep to it.
+
+        Both are 0 if there is none.
+        """
         ledger = self.ledger
         for period in range(1, LONGEST_PERIOD + 1):
             lap = period * _RECORD_BYTES
             if ledger.endswith(ledger[-lap:], 0, -lap):
-                return period
-        return 0
+                kept = lap
+                while ledger.endswith(ledger[-kept - _RECORD_BYTES :], 0, -lap):
+                    kept += _RECORD_BYTES
+                return period, period + kept // _RECORD_BYTES
+        return 0, 0
 
     def _grade_old_result(self, step: Step, asked: int, handed_over: bool) -> News:
         if asked and self._was_last(step):
             return FRESH  # Asked twice running, and the answer moved: a list that shrinks.
-        if step.brief:
-            passed_on = handed_over and len(step.action_sketch) >= _SENTENCE_WORDS
-            return News.COVERED if asked or (passed_on and self._is_reworded(step)) else News.DEED
-        return News.COVERED if self._is_reworded(step) else News.DEED
+        if not step.brief:
+            return ECHO if asked else News.COVERED if self._is_reworded(step) else News.DEED
+        if not step.calls:
+            return News.COVERED if asked else News.DEED  # Old words, in a new pairing.
+        passed_on = handed_over and len(step.action_sketch) >= _SENTENCE_WORDS
+        return News.COVERED if passed_on and self._is_reworded(step) else News.DEED
 
-    def _echoes(self, step: Step) -> bool:
-        # A poll that moves is asked twice running, or has a short answer.
-        return not step.brief and not self._was_last(step) and self.old_share(step) >= PARTLY
+    def _grade_other_result(self, step: Step, asked: int) -> News:
+        if self.old_share(step) < PARTLY:
+            return FRESH
+        if self._was_last(step):
+            return IDLE if step.is_sampled else FRESH
+        return ECHO if asked > 1 or len(step.action_sketch) >= _SENTENCE_WORDS else FRESH
 
     def _was_last(self, step: Step) -> bool:
         return self.ledger.endswith(step.action, 0, -HASH_BYTES)

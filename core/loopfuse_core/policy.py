@@ -37,13 +37,15 @@ class Loops(Struct, frozen=True):
     """Good runs do repeat a call, but almost never this often."""
     retry: Repeats | None = 9
     """Recorded good runs have come back from eight identical failures, and none from more."""
-    cycle: Repeats | None = 9
-    stall: Repeats | None = 9
+    cycle: Repeats | None = 10
+    """As `stall`, and at the latest this many turns after the second lap."""
+    stall: Repeats | None = 10
+    """A score of stale turns, which progress shrinks."""
     chant: bool = True
     pause_s: Amount = 5
     """Turns that wait this long on average are polling or backing off, not spinning."""
     patience: Annotated[float, Meta(ge=1, le=10**6)] = 6
-    """Such turns get this many times the limits: 48 polls, or 24 minutes of them half a minute apart."""
+    """Such turns get this many times the limits: 24 minutes of polls half a minute apart."""
     nudge: bool = True
     block: bool = True
 
@@ -146,6 +148,8 @@ class Policy(Profile, frozen=True):
         for kind, named in msgspec.structs.asdict(policy.profiles).items():
             for name, overrides in named.items():
                 parse(overrides, Profile, ("profiles", kind, name))
+        for name, overrides in policy.profiles.agent.items():
+            _refuse_run_wide(name, overrides)
         return policy
 
     def to_dict(self) -> dict[str, Any]:
@@ -165,3 +169,17 @@ class Policy(Profile, frozen=True):
         for layer in filter(None, layers):
             data = merge(data, layer)
         return parse(data, Profile)
+
+
+def _refuse_run_wide(agent: str, overrides: Mapping[str, Any]) -> None:
+    """Spending is known by run, not by agent, so such a limit would silently do nothing."""
+    run_wide = [f"alerts.{key}" for key in overrides.get("alerts", ())] + [
+        f"budget.{key}"
+        for key in overrides.get("budget", ())
+        if "cost" in key or "tokens" in key or key in ("depth", "fan_out")
+    ]
+    if run_wide:
+        raise PolicyError(
+            f"profiles.agent.{agent}.{run_wide[0]} holds for a whole run, not for one agent."
+            " Set it at the top, or for a service or a task type."
+        )

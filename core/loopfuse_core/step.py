@@ -7,6 +7,7 @@ from msgspec import Struct
 MAIN_BRANCH = 0
 RELAY_BRANCH = 1
 """The hops of a task that services pass on to each other, one Step a hop."""
+RESULT_SKETCH_SIZE = 48
 
 
 class ErrorClass(IntEnum):
@@ -77,14 +78,19 @@ class Step(Event, frozen=True, tag=1):
     """The hash of the action with its result, volatile parts masked."""
     failure: bytes = b""
     """The hash of the error alone, blind to its numbers; empty if there was none."""
-    thought: bytes = b""
-    """The hash of the reasoning beside the action; empty if there was none."""
     action_sketch: str = ""
     """A sample of the action's words, one keyed character each."""
     result_sketch: str = ""
     """Likewise of the result's lines and sentences."""
+    thought_sketch: str = ""
+    """Likewise of the sentences of the reasoning beside the action."""
     brief: bool = False
     """The result is as short as an acknowledgement."""
+
+    @property
+    def is_sampled(self) -> bool:
+        """The result had more passages than its sketch holds."""
+        return len(self.result_sketch) >= RESULT_SKETCH_SIZE
 
 
 class Spend(Event, frozen=True, tag=2):

@@ -6,7 +6,8 @@ bytes, which is faster and treats every script alike.
 
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -18,10 +19,9 @@ READ_CHARS = 20_000
 """Of a longer text only the two ends are read. Its middle is compared exactly."""
 _ENVELOPE_BYTES = 400
 """Request ids and the like stand at the ends of a result. Further in, ids are data."""
-_MOST_STRAY_IDS = 2
+_MOST_STRAYS = 2
 """A result with more ids than this is a list of them."""
 
-_PHRASE_WORDS = 5
 
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -33,29 +33,43 @@ def _pattern(source: str) -> re.Pattern[bytes]:
 # Both start with a digit, which lets the search skip ahead.
 _TIME = _pattern(
     r"""
-    \d(?<!\d\d)(?:
+    \d(?<![\da-f]\d)(?:
         \d?:\d\d(?::\d\d)?(?:[.,:]\d{1,9})?(?:\ ?[ap]m\b)?      # 10:58:01.5
       | \d?[.h-]\d\d[.m-]\d\d(?:[.,]\d{1,9})?(?![\d.-])(?<!\d{4}-\d\d-\d\d)   # 10.58.01, 10h58m01
-      | \d{7}[t_-]?\d{6}(?:\.\d{1,9})?(?!\d)                    # 20260309T105801
-      | (?<=1)[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d{1,9})?(?!\d)      # since the epoch
+      | \d{7}[t_-]?\d{6}(?:\.\d{1,9})?(?![\da-f])                 # 20260309T105801
+      | (?<=1)[5-9]\d{8}(?:\d{3}){0,3}(?:\.\d{1,9})?(?![\da-f])   # since the epoch
       | \d{0,8}+(?:[.,]\d{1,20}+)?\ ?(?:
             (?:[mnuμ]?s|m?secs?|(?:milli)?se[ck][ou]nd[a-z]{0,2}|seg(?:undos?)?|min(?:ut[a-z]{1,2}|s)?)\b
+          | (?:[kmg]i?b|it)/s\b
           | m(?=\ ?\d{1,2}(?:\.\d{1,9})?s\b)
           | 毫秒|ミリ秒|秒|分|时|時|초|분|시|мс|сек
         )
     )
 """.replace("[mnuμ]?s", "(?:[mnu]|μ)?s")
 )
-_LABELLED = _pattern(r"""
-    (?:(?:req(?:uest)?|trace|span|correlation|ray|invocation)[ _-]?id|traceparent|nonce|pid\b
-      |took|elapsed|duration|latency|uptime|timestamp|time\b|_ms\b|attempts?\b|retry|retries
-    )[a-z_]{0,12}+["']?[ :=\#]{1,3}["']?[a-z_-]{0,32}+\d[\w.-]{0,64}+
-""")
+_LABELS = {
+    "req": "(?:uest)?[ _-]?id",
+    "trace": "(?:[ _-]?id|parent)",
+    **dict.fromkeys(("span", "correlation", "ray", "invocation"), "[ _-]?id"),
+    **dict.fromkeys(
+        ("took", "elapsed", "duration", "latency", "timestamp", "nonce"), "[a-z_]{0,12}+"
+    ),
+    **dict.fromkeys(("time", "_ms", "pid"), ""),
+    "attempt": "s?",
+    "retr": "(?:y|ies)(?:[_-]after|_count)?",
+}
+# One pattern a label, since a search for a literal is many times faster than one for a choice.
+_LABELLED = [
+    (start.encode(), _pattern(start + rest + r"""["']?[ :=\#]{1,3}["']?[a-z_-]{0,32}+\d[\w.-]*+"""))
+    for start, rest in _LABELS.items()
+]
+_ID_HINT = _pattern(r"\d[\w-]{5}")
 _ID = _pattern(
-    r"(?<![\w-])(?:(?=[a-z_-]{0,24}+\d)[\w-]{16,}+|(?:0x)?(?=\d{0,11}+[a-f])[\da-f]{8,}+\b)"
+    r"(?<![\w-])(?:(?=[a-z_-]{0,24}+\d)[\w~-]{16,}+|(?:0x)?(?=\d{0,11}+[a-f])[\da-f]{8,}+\b)"
 )
 _NUMBERED = _pattern(r"(?<![\w-])[a-z_-]*+\d[\w-]*+")
-_BOUNDARY = _pattern(r"""\n | \\n | [.!?]\  | \} | 。 | ",\ ?"(?![^"]{0,40}":)""")
+_BREAKS = (b"\\n", b". ", b"? ", b"! ", b"}", "。".encode())
+_NEXT_STRING = _pattern(r"""",\ ?"(?![^"]{0,40}":)""")
 _WORD = _pattern(r"[a-z0-9]++ | [\xe0-\xef][\x80-\xbf]{2} | (?:[\xc2-\xdf][\x80-\xbf])++")
 _PADDING = b" \t\r,.[]{\"'"
 
@@ -111,35 +125,55 @@ def _squeeze(text: str) -> str:
     return text.strip() if "\n" in text else " ".join(text.split())
 
 
-def mask_volatile(result: bytes) -> bytes:
-    """Without times, durations and labelled request ids. Other numbers are data, and stay."""
-    return _TIME.sub(b"~", _at_ends(_LABELLED, result))
+def mask_volatile(result: bytes) -> tuple[bytes, list[bytes]]:
+    """Without times, durations and labelled request ids. Other numbers are data, and stay.
+
+    Many times may be the data too, as in a timetable, so then a few of them are given back.
+    """
+    masked, count = _TIME.subn(b"~", _at_ends(_mask_labelled, result))
+    if count <= _MOST_STRAYS + 1:
+        return masked, []
+    return masked, [found[0] for found in islice(_TIME.finditer(result), _MOST_STRAYS + 1)]
 
 
-def mask_stray_ids(masked: bytes) -> bytes:
+def mask_stray_ids(result: bytes) -> bytes:
     """Without the odd id that a service gives to each reply."""
-    if len(masked) <= 2 * _ENVELOPE_BYTES:
-        without, count = _ID.subn(b"~", masked)
-        return without if count <= _MOST_STRAY_IDS else masked
-    return masked
+    return _at_ends(_mask_few_ids, result)
 
 
 def mask_numbers(error: bytes, action: bytes) -> bytes:
     """Without any number or id, but for those of the action: these say which item failed."""
-    return _NUMBERED.sub(lambda m: m[0] if len(m[0]) > 1 and m[0] in action else b"~", error)
+    items = set(_NUMBERED.findall(action))
+    return _NUMBERED.sub(lambda found: found[0] if found[0] in items else b"~", error)
 
 
-def _at_ends(pattern: re.Pattern[bytes], data: bytes) -> bytes:
+def _at_ends(mask: Callable[[bytes], bytes], data: bytes) -> bytes:
     if len(data) <= 2 * _ENVELOPE_BYTES:
-        return pattern.sub(b"~", data)
-    head, tail = data[:_ENVELOPE_BYTES], data[-_ENVELOPE_BYTES:]
-    middle = data[_ENVELOPE_BYTES:-_ENVELOPE_BYTES]
-    return pattern.sub(b"~", head) + middle + pattern.sub(b"~", tail)
+        return mask(data)
+    start, end = _ENVELOPE_BYTES, len(data) - _ENVELOPE_BYTES
+    return mask(data[:start]) + data[start:end] + mask(data[end:])
+
+
+def _mask_few_ids(data: bytes) -> bytes:
+    if not _ID_HINT.search(data):
+        return data
+    without, count = _ID.subn(b"~", data)
+    return without if count <= _MOST_STRAYS else data
+
+
+def _mask_labelled(data: bytes) -> bytes:
+    for start, pattern in _LABELLED:
+        if data.find(start) >= 0:
+            data = pattern.sub(b"~", data)
+    return data
 
 
 def passages(data: bytes) -> list[bytes]:
     """Lines, sentences and records: the units in which a result can be old or new."""
-    return [piece for raw in _BOUNDARY.split(data) if (piece := raw.strip(_PADDING))]
+    for mark in _BREAKS:
+        data = data.replace(mark, b"\n")
+    lines = _NEXT_STRING.sub(b"\n", data).split(b"\n")
+    return [piece for line in lines if (piece := line.strip(_PADDING))]
 
 
 def words(data: bytes) -> list[bytes]:
@@ -147,8 +181,8 @@ def words(data: bytes) -> list[bytes]:
     return _WORD.findall(data)
 
 
-def phrases(data: bytes) -> list[bytes]:
+def phrases(data: bytes, length: int) -> list[bytes]:
     """Overlapping runs of words, so that a small edit leaves most of a message's phrases old."""
     found = words(data)
-    runs = zip(*[found[offset:] for offset in range(_PHRASE_WORDS)], strict=False)
+    runs = zip(*[found[offset:] for offset in range(length)], strict=False)
     return list(map(b" ".join, runs)) or [b" ".join(found) or data]

@@ -89,15 +89,24 @@ class Watch:
         return self.meter.cost_usd
 
     @property
+    def run_turns(self) -> int:
+        """Of this run's longest branch: what the turn budget counts."""
+        return max([branch.turns for branch in self.branches.values()], default=0)
+
+    @property
+    def loop_risk(self) -> float:
+        return max([branch.risk for branch in self.branches.values()], default=0.0)
+
+    @property
     def risk(self) -> float:
         """From 0 to 1: how near a stop."""
         if self.stopped:
             return 1.0
-        return min(1.0, max(self._loop_risk(), self._budget_used()))
+        return min(1.0, max(self.loop_risk, self._budget_used()))
 
     @property
     def suspicious(self) -> bool:
-        return self.stopped or self._loop_risk() >= SUSPICIOUS_RISK or self._budget_used() >= 0.9
+        return self.stopped or self.loop_risk >= SUSPICIOUS_RISK or self._budget_used() >= 0.9
 
     def timeline(self) -> list[Mark]:
         """The recent Steps, oldest first."""
@@ -116,6 +125,14 @@ class Watch:
         if len(marks) > TIMELINE_STEPS:
             del marks[0]
 
+    def start_run(self, *, forget: bool) -> None:
+        self.stopped, self.tallies = False, None
+        self.meter.start_run()
+        if forget:
+            self.branches.clear()
+        for branch in self.branches.values():
+            branch.turns = 0
+
     def open_branch(self, step: Step) -> Branch:
         branches = self.branches
         if len(branches) >= MOST_BRANCHES:
@@ -126,11 +143,5 @@ class Watch:
         branch = branches[step.branch] = Branch()
         return branch
 
-    def _loop_risk(self) -> float:
-        return max([branch.risk for branch in self.branches.values()], default=0.0)
-
     def _budget_used(self) -> float:
-        if self.policy is None:
-            return 0.0
-        turns = max([branch.turns for branch in self.branches.values()], default=0)
-        return self.meter.share_used(self.profile.budget, turns)
+        return self.meter.share_used(self.profile.budget, self.run_turns) if self.policy else 0.0

@@ -42,7 +42,7 @@ class Meter:
 
     def add(self, spend: Spend) -> None:
         if spend.at >= self.hour_ends:
-            self._start_hour(spend.at)
+            self.start_hour(spend.at)
         if not self.run_began:
             self.run_began = spend.at
         tokens = spend.input_tokens + spend.output_tokens
@@ -91,7 +91,7 @@ class Meter:
         self.alerted += (alert,)
         return True
 
-    def _start_hour(self, at: float) -> None:
+    def start_hour(self, at: float) -> None:
         self.hour_ends = at + _HOUR_S
         self.hours = [hour for hour in self.hours if hour[0] > at - _DAY_S]
         self.hours.append((self.hour_ends, self.cost_usd, self.unpriced))

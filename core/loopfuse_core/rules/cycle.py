@@ -5,13 +5,18 @@ from loopfuse_core.memory import Memory
 from loopfuse_core.step import Step
 
 NAME = "cycle"
-WARN_AT, NUDGE_AT = 0.55, 0.7
+WARN_AT, NUDGE_AT = 0.6, 0.75
 
 
 def count(episode: Episode, memory: Memory, step: Step) -> float:
-    return episode.score if memory.period() > 1 else 0
+    period, steps = memory.cycle()
+    if period < 2:
+        return 0
+    # The second lap may be a check of the first, and the episode ends where a person spoke.
+    return max(episode.score, min(steps, episode.stale + period) - 2 * period)
 
 
 def describe(episode: Episode, memory: Memory, step: Step) -> str:
+    period, steps = memory.cycle()
     names = ", ".join(episode.agents if len(episode.agents) > 1 else episode.tools) or "replies"
-    return f"A cycle of {memory.period()} turns ({names}) came round with nothing new."
+    return f"A cycle of {period} turns ({names}) went on for {steps} turns with nothing new."

@@ -66,6 +66,12 @@ class WaitGraph(Generic[Owner]):
         for wait_id in list(self._by_session.get((scope, session), ())):
             self.close(scope, session, wait_id)
 
+    def saw_step(self, scope: str, session: str, agent: str) -> None:
+        """A Step that names no agent may be that of any one that is waited for."""
+        waits = () if agent else self._by_session.get((scope, session), {}).values()
+        for node in {(scope, session, agent), *(wait.target for wait in waits if wait.target[2])}:
+            self.saw_life(node)
+
     def saw_life(self, node: Node) -> None:
         """Whoever waits on this node, directly or through others, waits on live work."""
         for start in {node, (node[0], node[1], "")} & self.by_target.keys():

@@ -5,7 +5,7 @@ from loopfuse_core.memory import Memory
 from loopfuse_core.step import Step
 
 NAME = "stall"
-WARN_AT, NUDGE_AT = 0.55, 0.7
+WARN_AT, NUDGE_AT = 0.6, 0.75
 
 
 def count(episode: Episode, memory: Memory, step: Step) -> float:
