@@ -12,7 +12,7 @@ from loopfuse_core.keys import Key
 from loopfuse_core.policy import Policy
 from loopfuse_core.step import Opening, Spend, Step
 from loopfuse_core.verdict import Action
-from loopfuse_processor.dialects import MARKERS, DialectReader, reader
+from loopfuse_processor.dialects import MARKERS, DialectReader, holding
 from tests.dialects import spans
 from tests.dialects.spans import Trace, batch, calls, failing, paging, run
 
@@ -122,11 +122,19 @@ def test_duplicate_and_out_of_order_spans_change_nothing(seed):
     assert late == sessions(batch(recorded))
 
 
+def test_a_late_call_is_waited_for_across_traces():
+    first, *rest = (
+        Trace(clock=turn).span(spans.genai(*call)) for turn, call in enumerate(calls(failing))
+    )
+    arrivals = [*([span] for span in rest), *[[]] * 15, [first], *[[]] * 90]
+    assert sessions(*map(batch, arrivals), seconds_apart=1) == sessions(batch([first, *rest]))
+
+
 def test_a_call_whose_predecessor_is_lost_goes_on_after_a_while():
     dialects = new_reader()
     assert list(dialects.read(batch(run(spans.genai, failing)[1:]), 0)) == []
-    assert list(dialects.flush(reader.ORPHAN_HOLD_S - 1)) == []
-    assert len(list(dialects.flush(reader.ORPHAN_HOLD_S))) == 13
+    assert list(dialects.flush(holding.ORPHAN_HOLD_S - holding.HOLD_S)) == []
+    assert len(list(dialects.flush(holding.ORPHAN_HOLD_S))) == 13
 
 
 @pytest.mark.parametrize("inner", [spans.genai, spans.openinference, spans.no_content])
@@ -141,12 +149,8 @@ def test_a_call_seen_by_two_instrumentations_counts_once(inner, shares_trace):
     assert both == sessions(batch(outer_spans, "framework"))
 
 
-def test_calls_that_loopfuse_reports_itself_are_left_to_it():
-    resource_spans = batch(run(spans.genai, failing), "loopfuse")
-    for library in ("openinference.instrumentation.openai", "vendor.instrumentation.anthropic"):
-        recorded = run(spans.genai, failing, conversation=library)
-        resource_spans.scope_spans.add(scope={"name": library}, spans=recorded)
-    assert list(sessions(resource_spans)) == ["vendor.instrumentation.anthropic"]
+def test_our_own_spans_are_not_read_as_a_dialect():
+    assert sessions(batch(run(spans.genai, failing), "loopfuse")) == {}
 
 
 @pytest.mark.parametrize("dialect", [spans.genai, spans.no_content])
@@ -210,6 +214,23 @@ def test_tool_spans_stand_in_for_messages(tool_span, with_model_spans, behaviour
     assert len(stops(found)) == expected
 
 
+@pytest.mark.parametrize("operation", ["chat", "a_frameworks_own_turn"])
+def test_tools_may_each_be_under_a_span_for_their_turn(operation):
+    trace, recorded = Trace(), []
+    for turn in range(14):
+        recorded.append(around := trace.span({"gen_ai.operation.name": operation}))
+        recorded += spans.genai_tool(trace, *failing(turn), parent=around.span_id)
+    assert len(stops(sessions(batch(recorded)))) == 1
+
+
+def test_tools_with_no_parent_are_joined_by_their_conversation():
+    recorded = [spans.genai_tool(Trace(clock=turn), *failing(turn))[0] for turn in range(14)]
+    for span in recorded:
+        span.parent_span_id = b""
+        span.attributes.extend(spans.pairs({"gen_ai.conversation.id": "chat-6"}))
+    assert [session for session, *_ in stops(sessions(batch(recorded)))] == ["chat-6"]
+
+
 def test_tool_spans_are_not_counted_beside_messages():
     trace, recorded = Trace(), []
     for turn, call in enumerate(calls(paging)):
@@ -236,9 +257,9 @@ def test_what_was_not_recorded_is_no_evidence():
 
 
 def test_what_is_held_is_bounded(monkeypatch):
-    monkeypatch.setattr(reader, "MAX_HELD_SPANS", 10)
-    assert len(list(new_reader().read(batch(run(spans.genai, paging)), 0))) == 14
-    monkeypatch.setattr(reader, "MAX_HELD_CHARS", 1000)
+    monkeypatch.setattr(holding, "MAX_SPANS", 10)
+    assert len(list(new_reader().read(batch(run(spans.genai, paging)), 0))) == 14 - 9
+    monkeypatch.setattr(holding, "MAX_CHARS", 1000)
     large = Trace().span(spans.genai([text("user", "x" * 1001)], text("assistant", "Long.")))
     assert len(list(new_reader().read(batch([large]), 0))) == 1
 

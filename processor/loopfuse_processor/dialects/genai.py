@@ -66,7 +66,7 @@ def _activity(attributes: Attributes) -> Activity | None:
             for key in ("gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
         )
         return ToolRun(attributes.name("gen_ai.tool.name"), arguments, result)
-    return Enclosure(is_agent=True) if operation in _AGENTS else None
+    return Enclosure(is_agent=operation in _AGENTS) if operation else None
 
 
 def _items(value: Any) -> Sequence[Any]:

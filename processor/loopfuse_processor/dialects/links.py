@@ -4,7 +4,6 @@ Each reply is continued once. Sharing a trace or a prompt links nothing, so a ba
 one root span stays a batch. When in doubt there is no link.
 """
 
-from collections import deque
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -16,7 +15,7 @@ from loopfuse_processor.dialects.recent import Recent
 from loopfuse_processor.dialects.sighting import Sighting
 
 MAX_REPLIES = 50_000
-MAX_ALIKE = 16
+MAX_ALIKE = 8
 """Open replies kept that read the same."""
 MAX_KEPT_CHARS = 2048
 
@@ -47,15 +46,15 @@ class OpenReply(Struct, frozen=True, eq=False):
 class Links:
     def __init__(self, reader: StepReader) -> None:
         self._digest = reader.digest
-        self._open: Recent[tuple[str, int], deque[OpenReply]] = Recent(
-            MAX_REPLIES, lambda: deque(maxlen=MAX_ALIKE)
-        )
+        self._open: Recent[tuple[str, int], list[OpenReply]] = Recent(MAX_REPLIES, list)
 
     def offer(self, seen: Sighting, call: ModelCall, thread: Thread) -> None:
         cue = self._cue(call.tail.answers[-1] if call.tail.answers else None)
         key = self.reply_key(call.reply) if call.reply else cue
         kept = call.reply if call.reply and _is_worth_keeping(call.reply) else None
-        self._open[seen.source.scope, key].append(
+        alike = self._open[seen.source.scope, key]
+        del alike[: 1 - MAX_ALIKE]
+        alike.append(
             OpenReply(
                 key,
                 thread,

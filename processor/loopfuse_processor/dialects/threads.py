@@ -4,9 +4,8 @@ Model calls that carry their messages are the best evidence, and are linked by t
 the tool spans of one agent stand in for its turns.
 """
 
-from collections import deque
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -23,6 +22,7 @@ from loopfuse_processor.dialects.twins import Twins
 
 MAX_REMEMBERED = 50_000
 """Of each kind: sessions, traces, agents and graph steps."""
+_HEARD = 16
 
 
 class ForeignEvents(Struct, frozen=True):
@@ -41,7 +41,7 @@ class _Session:
     branches: int = 0
     trace_id: bytes = b""
     calls_in_trace: int = 0
-    heard: deque[int] = field(default_factory=lambda: deque(maxlen=16))
+    heard: tuple[int, ...] = ()
     """What users' messages have said of late."""
 
 
@@ -84,6 +84,8 @@ class Threads:
                 trace = self._traces[seen.trace_id]
                 trace.has_calls = True
                 trace.has_messages |= _has_messages(seen)
+                if not trace.has_messages:  # Some emitters put tools under the call that asked.
+                    self._places[seen.trace_id + seen.span_id].step_of = seen.parent_id
 
     def note_place(self, seen: Sighting) -> None:
         """Learn what a span says of its agent, before any of that agent's spans is judged."""
@@ -139,6 +141,8 @@ class Threads:
 
     def place_id(self, seen: Sighting) -> bytes:
         """The span of the agent that did this, looking through one step of its graph."""
+        if seen.conversation and not seen.parent_id:
+            return f"{seen.source.scope}\0{seen.conversation}".encode()
         parent = self._places.peek(seen.trace_id + seen.parent_id)
         return seen.trace_id + ((parent and parent.step_of) or seen.parent_id)
 
@@ -198,7 +202,7 @@ class Threads:
             return None
         said = self._reader.digest(tail.answers[-1].text)
         is_sure, is_fresh = calls_before > 1, said not in session.heard
-        session.heard.append(said)
+        session.heard = (*session.heard, said)[-_HEARD:]
         return Opening(seen.start, is_sure) if is_sure or is_fresh else None
 
     def _spend(self, seen: Sighting, call: ModelCall, thread: Thread) -> Spend:
