@@ -16,7 +16,6 @@ import time
 from itertools import islice
 from types import TracebackType
 
-from loopfuse_core.rules.chant import Chant
 from opentelemetry import context, trace
 
 from loopfuse import hooks, ladder, placing, process, scope, spans, streaks
@@ -29,6 +28,7 @@ from loopfuse.runtime import Runtime
 from loopfuse.sessions import Stop
 from loopfuse.usage import estimate
 from loopfuse_core.pricing import Usage
+from loopfuse_core.rules.chant import Chant
 from loopfuse_core.step import MAIN_BRANCH, Ending, Spend
 from loopfuse_core.verdict import Action, Evidence, Verdict
 

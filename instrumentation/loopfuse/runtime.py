@@ -7,7 +7,6 @@ from importlib.metadata import version
 from random import Random
 from typing import TYPE_CHECKING
 
-from loopfuse_core.engine import Engine
 from opentelemetry import metrics, trace
 from opentelemetry.sdk.resources import Resource
 
@@ -17,6 +16,7 @@ from loopfuse.process import Setup
 from loopfuse.reporting import Reporter
 from loopfuse.sessions import Session, Sessions
 from loopfuse_core import host, pricing, wire
+from loopfuse_core.engine import Engine
 from loopfuse_core.history import StepReader
 from loopfuse_core.policy import Policy, PolicyError, Profile
 

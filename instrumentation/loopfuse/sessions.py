@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
-from loopfuse_core.engine import Engine, Watch
-
 from loopfuse.recent import Recent
+from loopfuse_core.engine import Engine, Watch
 from loopfuse_core.message import Failure, ToolCall
 from loopfuse_core.verdict import Verdict
 from loopfuse_core.wire import AnyEvent

@@ -102,7 +102,7 @@ class ModelServer(ThreadingHTTPServer):
             return say.status, {"error": {"message": say.text, "type": "invalid_request_error"}}
         number = next(self.numbers)
         calls = [
-            (say.call_id or f"call_{number}_{index}", name, json.dumps(arguments))
+            (say.call_id or f"call_{number}_{index}", name, _as_json(arguments))
             for index, (name, arguments) in enumerate(say.calls)
         ]
         render = _response if path.endswith("/responses") else _completion
@@ -133,6 +133,10 @@ class _Handler(BaseHTTPRequestHandler):
 def sse(event):
     name = f"event: {event['type']}\n" if "type" in event else ""
     return f"{name}data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+
+
+def _as_json(arguments):
+    return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
 
 def _pieces(text, size):

@@ -1,0 +1,1 @@
+"""`loopfuse demo`: the whole path, offline."""
