@@ -94,9 +94,8 @@ def main() -> None:
     print(f"A Watch after 10 turns: {watch_bytes(steps[:10]):,} B")
     print(f"A Watch after 10,000 turns: {watch_bytes(steps * 20):,} B")
     chant, pieces = Chant(), [prose(480) for _ in range(200)]
-    print(
-        f"Chant, a 480-character piece: {best_us(lambda: list(map(chant.feed, pieces)), 200):.1f} us"
-    )
+    feeding = best_us(lambda: list(map(chant.feed, pieces)), len(pieces))
+    print(f"Chant, a 480-character piece: {feeding:.1f} us")
 
 
 if __name__ == "__main__":

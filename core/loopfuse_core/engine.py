@@ -126,7 +126,8 @@ class Engine:
         if not watch.stopped:
             verdict = self._check_limits(watch, branch, agent_before, step, profile)
             if stale and not verdict and branch.episode:
-                verdict = self._judge(watch, branch, branch.episode, step, profile)
+                # Not `step`: in `last`, our own refusal stands for the call that it refused.
+                verdict = self._judge(watch, branch, branch.episode, branch.last, profile)
         if tools:
             branch.tools = tools
         return verdict

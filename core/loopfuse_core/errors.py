@@ -25,6 +25,7 @@ _INVALID = re.compile(
     r"invalid|validation|valueerror|typeerror|jsondecode|argument|parameter|required|malformed"
     r"|bad.?request|\b(?:400|422)\b|参数|无效".encode()
 )
+_LASTING = re.compile(rb"permission|notfound|authentication|notimplemented|lookuperror")
 _MISSING = re.compile(
     r"not.?found|\bno \w|not exist|unknown|\b404\b"
     r"|nicht gefunden|introuvable|non trouv|n(?:o|ão) (?:se )?encontr|non trovat|niet gevonden"
@@ -40,7 +41,8 @@ _ERROR_WORD = re.compile(
 # Both say that the word is a count or a measurement, as in "3 failed" or "error: 0.02".
 _COUNTED_BEFORE = re.compile(rb"(?:\b(?:no|without|\d{1,2})|[,;] ?\d{1,9}) ?$")
 _COUNTED_AFTER = re.compile(
-    r"""["']? ?[:=]? ?(?:\d{1,2}(?![\d:])|none|null|false|rate|count|数|率)|[:=] ?\d++[,;]""".encode()
+    r"""["']? ?[:=] ?(?:\d{1,2}(?:$|\n| \w++:)|\d++[.,;/)}]\s?\S|none|null|false)"""
+    r"| \d{1,2}(?![\d:])| rate| count|数|率".encode()
 )
 _CLAUSE_START = re.compile(rb"[:\]\n]")
 _CLASS_ENDINGS = (b"error", b"exception", b"fehler")
@@ -82,7 +84,7 @@ def classify(result: bytes, failure: Failure | None) -> ErrorClass:
     head = result[:_HEAD_BYTES].lstrip()
     if failure is not None:
         names = " ".join(failure.exception_types).lower().encode()
-        return _by_status(failure.status) or _by_words(names) or _class_of(result)
+        return _by_status(failure.status) or _by_names(names) or _class_of(result)
     if head.startswith(b"{") and (fields := _read_fields(result)) is not None:
         return _by_fields(fields, result)
     if head.startswith((b"{'error", b'{"error')):  # As Python prints it, or too long to parse.
@@ -155,6 +157,10 @@ def _by_status(status: object) -> ErrorClass:
     if status in (408, 425, 429) or (status >= 500 and status != 501):
         return ErrorClass.TRANSIENT
     return ErrorClass.INVALID_ARGUMENTS if status in (400, 422) else ErrorClass.PERMANENT
+
+
+def _by_names(exception_types: bytes) -> ErrorClass:
+    return ErrorClass.PERMANENT if _LASTING.search(exception_types) else _by_words(exception_types)
 
 
 def _by_words(words: bytes) -> ErrorClass:

@@ -68,6 +68,8 @@ class StepReader:
         action_hash, opening = prints.hash(action), action[:_ACTION_BYTES].lower()
         result = b"\n".join([each.masked for each in results])
         error = min([each.error for each in results]) if results else ErrorClass.NONE
+        if len(calls) == 1 and not error:
+            result = text.without_echo(result, opening)
         form = _form(reply, answers, opening, result, error)
         if form is Form.EXCHANGE:
             result = _NUMBERED_LABEL.sub(rb"\1", result)
@@ -171,7 +173,8 @@ def _form(
     if error:
         refused = all(errors.is_our_refusal(answer.text) for answer in answers)
         return Form.REFUSED if refused else Form.CALLS
-    return Form.NOTE if _is_note(action, result) else Form.CALLS
+    is_note = len(result) <= _RECEIPT_BYTES and _PROSE.fullmatch(action)
+    return Form.NOTE if is_note else Form.CALLS
 
 
 def _name(name: str) -> str:
@@ -181,13 +184,6 @@ def _name(name: str) -> str:
         if name.isascii()
         else name[:_NAME_CHARS].encode(errors="replace").decode()
     )
-
-
-def _is_note(action: bytes, result: bytes) -> bool:
-    """One argument, of prose, which the tool acknowledges or gives back."""
-    if len(result) > len(action) + _RECEIPT_BYTES or not (prose := _PROSE.fullmatch(action)):
-        return False
-    return len(result) <= _RECEIPT_BYTES or prose[1] in result
 
 
 def _split_command(reply: str) -> tuple[str, str]:

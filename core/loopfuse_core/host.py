@@ -11,7 +11,6 @@ import tomllib
 from contextlib import suppress
 from pathlib import Path
 
-import msgspec
 import platformdirs
 
 from loopfuse_core.keys import Keyring
@@ -39,7 +38,7 @@ def load_policy(path: Path | None = None) -> Policy:
     if not (mode := _setting("LOOPFUSE_MODE")):
         return policy
     try:
-        return msgspec.structs.replace(policy, mode=Policy.from_dict({"mode": mode.lower()}).mode)
+        return policy.in_mode(mode.lower())
     except PolicyError as error:
         raise PolicyError(f"LOOPFUSE_MODE: {error}") from None
 

@@ -123,9 +123,11 @@ class Memory:
 
     def _grade_old_result(self, step: Step, asked: int, handed_over: bool) -> News:
         if asked and self._was_last(step):
-            return FRESH  # Asked twice running, and the answer moved: a list that shrinks.
+            return IDLE  # Asked twice running, and the answer moved: perhaps a list that shrinks.
         if not step.brief:
-            return ECHO if asked else News.COVERED if self._is_reworded(step) else News.DEED
+            if asked:
+                return News.REVISIT
+            return News.COVERED if self._is_reworded(step) else News.DEED
         if not step.calls:
             return News.COVERED if asked else News.DEED  # Old words, in a new pairing.
         passed_on = handed_over and len(step.action_sketch) >= _SENTENCE_WORDS

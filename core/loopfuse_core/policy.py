@@ -156,6 +156,14 @@ class Policy(Profile, frozen=True):
         """What differs from the defaults, fit for JSON and for TOML."""
         return unparse(self)
 
+    def in_mode(self, mode: str) -> Self:
+        """With this mode throughout, whatever a profile says."""
+        data = self.to_dict()
+        for named in data.get("profiles", {}).values():
+            for overrides in named.values():
+                overrides.pop("mode", None)
+        return self.from_dict(data | {"mode": mode})
+
     def profile(self, service: str = "", task_type: str = "", agent: str = "") -> Profile:
         """The settings for one piece of work."""
         layers = (

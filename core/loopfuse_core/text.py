@@ -71,6 +71,7 @@ _NUMBERED = _pattern(r"(?<![\w-])[a-z_-]*+\d[\w-]*+")
 _BREAKS = (b"\\n", b". ", b"? ", b"! ", b"}", "。".encode())
 _NEXT_STRING = _pattern(r"""",\ ?"(?![^"]{0,40}":)""")
 _WORD = _pattern(r"[a-z0-9]++ | [\xe0-\xef][\x80-\xbf]{2} | (?:[\xc2-\xdf][\x80-\xbf])++")
+_WORDY_ARGUMENT = re.compile(rb'":"((?:[^" ]++ ){2}[^"]++|[\x80-\xff]{12}[^"]*+)"')
 _PADDING = b" \t\r,.[]{\"'"
 
 
@@ -145,6 +146,13 @@ def mask_numbers(error: bytes, action: bytes) -> bytes:
     """Without any number or id, but for those of the action: these say which item failed."""
     items = set(_NUMBERED.findall(action))
     return _NUMBERED.sub(lambda found: found[0] if found[0] in items else b"~", error)
+
+
+def without_echo(result: bytes, action: bytes) -> bytes:
+    """A query that its result quotes is not something that the result found."""
+    for argument in _WORDY_ARGUMENT.findall(action)[:_MOST_STRAYS]:
+        result = result.replace(argument, b"", 1)
+    return result
 
 
 def _at_ends(mask: Callable[[bytes], bytes], data: bytes) -> bytes:

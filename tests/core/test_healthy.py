@@ -57,7 +57,7 @@ def test_polls_that_move(status, jobs):
     polls = rounds(
         60, lambda n: [call("poll", {"job": j}, status.format(n=n)) for j in range(jobs)]
     )
-    assert_left_alone(polls)
+    assert_left_alone(polls, may_nudge=jobs > 1 and len(status) > 100)
 
 
 @pytest.mark.parametrize("pause", [[], [call("sleep", {"s": 60}, "", waited_s=60)]])

@@ -169,6 +169,15 @@ def test_a_reworded_search_that_finds_the_same_hits(script, hits):
     assert_stopped(turns, by=16, rule="stall")
 
 
+@scripts
+def test_a_reworded_search_whose_results_quote_the_query(script):
+    writer = Writer(script)
+    stem, hits = writer.words(4), writer.text(10)
+    queries = [f"{stem} {writer.words(1)}" for _ in range(40)]
+    turns = [call("search", {"q": query}, f"Results for {query}:\n{hits}") for query in queries]
+    assert_stopped(turns, by=16, rule="stall")
+
+
 def test_paging_through_a_server_that_ignores_the_page():
     rows = Writer().code(200)
     assert_stopped([call("list", {"table": "a", "page": n}, rows) for n in range(40)], by=16)

@@ -1,5 +1,6 @@
 """`budget`: hard limits on what a run may use, and the alerts on spend and context."""
 
+from array import array
 from collections import Counter
 from collections.abc import Iterator
 
@@ -7,6 +8,7 @@ from loopfuse_core.policy import Alerts, Budget, Profile
 from loopfuse_core.step import MAIN_BRANCH, Spend, Step
 
 NAME = "budget"
+_NO_LIMIT = float("inf")
 _HOUR_S = 3600
 _DAY_S = 24 * _HOUR_S
 _MOST_NAMES = 256
@@ -30,9 +32,9 @@ class Meter:
     def __init__(self) -> None:
         self.tokens = self.unpriced = 0
         self.cost_usd = 0.0
-        self.hours: list[tuple[float, float, int]] = []
-        """When each hour of the last day ends, with the cost and unpriced tokens at its start."""
-        self.hour_ends = float("-inf")
+        self.hours = array("d")
+        """For each hour of the last day: its end, and the cost and unpriced tokens before it."""
+        self.hour_ends = -_NO_LIMIT
         self.start_run()
 
     def start_run(self) -> None:
@@ -81,7 +83,8 @@ class Meter:
         context, rate = alerts.context_tokens, alerts.spend_usd_per_hour
         if context and spend.input_tokens >= context and spend.is_turn and self._first("context"):
             return f"The context has grown to {spend.input_tokens:,} tokens."
-        if rate and (spent := self.cost_usd - self.hours[-1][1]) >= rate and self._first("rate"):
+        spent = self.cost_usd - self.hours[-2] if self.hours else 0
+        if rate and spent >= rate and self._first("rate"):
             return f"The session spent ${spent:,.2f} within an hour."
         return None
 
@@ -93,8 +96,9 @@ class Meter:
 
     def start_hour(self, at: float) -> None:
         self.hour_ends = at + _HOUR_S
-        self.hours = [hour for hour in self.hours if hour[0] > at - _DAY_S]
-        self.hours.append((self.hour_ends, self.cost_usd, self.unpriced))
+        self.hours.extend((self.hour_ends, self.cost_usd, self.unpriced))
+        while self.hours[0] < at - _DAY_S:
+            del self.hours[:3]
 
     def _readings(self, budget: Budget) -> Iterator[tuple[float, float | None, str]]:
         tokens, cost_usd, unpriced = self.run_start
@@ -105,20 +109,17 @@ class Meter:
             budget.unpriced_tokens,
             "The run used {:,} of {:,} tokens whose price is unknown.",
         )
-        for _, cost_usd, unpriced in self.hours[:1]:
-            yield (
-                self.cost_usd - cost_usd,
-                budget.session_cost_usd_per_day,
-                "The session spent ${:,.2f} of ${:,.2f} in 24 hours.",
-            )
-            yield (
-                self.unpriced - unpriced,
-                budget.session_unpriced_tokens_per_day,
-                "The session used {:,} of {:,} tokens whose price is unknown in 24 hours.",
-            )
-
-
-_NO_LIMIT = float("inf")
+        _, day_cost_usd, day_unpriced = self.hours[:3] or (0, 0, 0)
+        yield (
+            self.cost_usd - day_cost_usd,
+            budget.session_cost_usd_per_day,
+            "The session spent ${:,.2f} of ${:,.2f} in 24 hours.",
+        )
+        yield (
+            self.unpriced - day_unpriced,
+            budget.session_unpriced_tokens_per_day,
+            "The session used {:,.0f} of {:,} tokens whose price is unknown in 24 hours.",
+        )
 
 
 class Tallies:

@@ -1,5 +1,7 @@
 """`chant`: a stream that repeats itself. It is checked in the app, which alone sees the text."""
 
+import re
+
 from loopfuse_core.verdict import Evidence
 
 NAME = "chant"
@@ -12,7 +14,9 @@ _LEAST_CHARS = 2_000
 _LEAST_CHARS_OF_DATA = 16_000
 """A table of zeros or of like rows is exactly periodic too, so it gets far longer."""
 _LEAST_LETTERS = 0.6
-_DATA_MARKS = frozenset("|{}[]<>=\t")
+_DATA_MARKS = frozenset("|{}[]<>=\t_")
+_DATA_LINE = re.compile(r"\w\(|[a-z],[a-z]|\n[-*] ", re.ASCII)
+"""A call, a row of CSV, or an item of a list."""
 
 
 class Chant:
@@ -46,5 +50,6 @@ class Chant:
 
 
 def _is_prose(unit: str) -> bool:
-    letters = sum(map(str.isalpha, unit))
-    return letters >= _LEAST_LETTERS * len(unit) and _DATA_MARKS.isdisjoint(unit)
+    if not _DATA_MARKS.isdisjoint(unit) or _DATA_LINE.search(unit * 2):
+        return False
+    return sum(char.isalpha() or char > "\x7f" for char in unit) >= _LEAST_LETTERS * len(unit)
