@@ -96,6 +96,7 @@ class Invocation(Block):
         self.depth = scope.tool_depth.get()
         self.lane = str(next(_lanes))
         self.task = outer.place().task if outer else ""
+        self._outside: context.Context | None = None
 
     def place(self) -> Frame:
         """Of the calling code, leaving tools aside."""
@@ -103,9 +104,14 @@ class Invocation(Block):
         return Frame(root.entry, root.conversation, self.agent, self.lane, task=self.task)
 
     def __enter__(self) -> None:
-        span = self.root.span if self.is_root else None
         self._token = _current.set(self)
-        self._span_token = context.attach(trace.set_span_in_context(span)) if span else None
+        self._span_token = None
+        if self.is_root and self.root.span:
+            outside = context.get_current()
+            if outside is not self._outside:  # A graph is entered again for each of its steps.
+                self._outside = outside
+                self._inside = trace.set_span_in_context(self.root.span, outside)
+            self._span_token = context.attach(self._inside)
 
     def leave(self, error: BaseException | None) -> None:
         _current.reset(self._token)

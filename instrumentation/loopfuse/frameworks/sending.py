@@ -36,11 +36,14 @@ class ChunkReader(Protocol):
 class Sending(Block):
     """`plain` makes the call as the app asked for it, and `noted` with the nudge, if any."""
 
-    def __init__(self, call: ModelCall, plain: Send, noted: Send | None) -> None:
+    def __init__(
+        self, call: ModelCall, plain: Send, noted: Send | None, *, from_cache: bool = False
+    ) -> None:
         self.call, self._plain, self.send = call, plain, noted or plain
         self.reader: ChunkReader | None = None
         """Set once the reply is known to be streamed."""
-        self.from_cache = False
+        self.from_cache = from_cache
+        """Then it costs nothing."""
         self._heard = False
         self._prose = ""
 

@@ -54,7 +54,6 @@ def _patch_chat_models(patches: Patches, module: ModuleType) -> None:
     }.items():
         patches.wrap(base, name, partial(_meeting_provider, providers, wrapper))
     patches.wrap(base, "agenerate", _chains("carry_async"))
-    patches.wrap(base, "_convert_cached_generations", _models("cache_hit"))
 
 
 def _patch_llms(patches: Patches, module: ModuleType) -> None:

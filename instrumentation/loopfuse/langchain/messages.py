@@ -18,6 +18,16 @@ _ROLES: dict[str, Role] = {
     "ToolMessageChunk": "tool",
     "function": "tool",
 }
+_PARTS = {
+    ("input_token_details", "cache_read"): "cache_read_tokens",
+    ("input_token_details", "cache_creation"): "cache_write_tokens",
+    # Anthropic's cache writes may be given in this way alone.
+    ("input_token_details", "ephemeral_5m_input_tokens"): "by_lifetime",
+    ("input_token_details", "ephemeral_1h_input_tokens"): "by_lifetime",
+    ("input_token_details", "audio"): "input_audio_tokens",
+    ("output_token_details", "audio"): "output_audio_tokens",
+    ("output_token_details", "reasoning"): "reasoning_tokens",
+}
 _MODEL_KEYS = ("model_name", "model", "model_id")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
@@ -68,11 +78,11 @@ def reply_of(
     choices: tuple[Message, ...], usages: Sequence[Any], about: Mapping[str, Any]
 ) -> Reply:
     """`about` is the provider's metadata, and `usages` are LangChain's, which add up."""
-    reason = finish_reason(about)
+    reason, raw_usage = finish_reason(about), about.get("token_usage")
     return Reply(
         choices,
         # The provider's own counts show whether its reasoning and cached tokens are in its totals.
-        read_usage(about.get("token_usage")) or _usage([each for each in usages if each]),
+        (raw_usage and read_usage(raw_usage)) or _usage([each for each in usages if each]),
         text(about.get("id")),
         _first_text(about, _MODEL_KEYS),
         (reason,) if reason else (),
@@ -85,7 +95,10 @@ def finish_reason(about: Mapping[str, Any]) -> str:
 
 
 def _first_text(about: Mapping[str, Any], keys: Sequence[str]) -> str:
-    return next(filter(None, (text(about.get(key)) for key in keys)), "")
+    for key in keys:
+        if key in about and (found := text(about[key])):
+            return found
+    return ""
 
 
 def _calls(message: Any) -> tuple[ToolCall, ...]:
@@ -104,27 +117,20 @@ def _without_ids(content: Any) -> Any:
 
 
 def _usage(usages: Sequence[Mapping[str, Any]]) -> Usage | None:
-    def total(key: str) -> int:
-        return sum([usage.get(key) or 0 for usage in usages])
-
-    def part(side: str, *endings: str) -> int:
-        # A service tier prefixes its name, as in `priority_cache_read`.
-        details = [usage.get(f"{side}_token_details") or {} for usage in usages]
-        return sum([n or 0 for each in details for key, n in each.items() if key.endswith(endings)])
-
-    inputs, outputs = total("input_tokens"), total("output_tokens")
+    inputs = outputs = total = 0
+    parts: dict[str, int] = dict.fromkeys(_PARTS.values(), 0)
+    for usage in usages:
+        inputs += usage.get("input_tokens") or 0
+        outputs += usage.get("output_tokens") or 0
+        total += usage.get("total_tokens") or 0
+        for side in ("input_token_details", "output_token_details"):
+            for name, count in (usage.get(side) or {}).items():
+                # A service tier prefixes its name, as in `priority_cache_read`.
+                if part := _PARTS.get((side, name.removeprefix("priority_").removeprefix("flex_"))):
+                    parts[part] += count or 0
     if not (inputs or outputs):
         return None
+    by_lifetime = parts.pop("by_lifetime")
+    parts["cache_write_tokens"] = parts["cache_write_tokens"] or by_lifetime
     # Some servers leave reasoning out of the output count, but not out of the total.
-    outputs = max(outputs, total("total_tokens") - inputs)
-    # Anthropic's cache writes may come by lifetime alone, as `ephemeral_5m_input_tokens`.
-    written = part("input", "cache_creation") or part("input", "_input_tokens")
-    return Usage(
-        inputs,
-        outputs,
-        part("input", "cache_read"),
-        written,
-        part("output", "reasoning"),
-        part("input", "audio"),
-        part("output", "audio"),
-    )
+    return Usage(inputs, max(outputs, total - inputs), **parts)

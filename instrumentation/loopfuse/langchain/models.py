@@ -66,23 +66,17 @@ def events_async(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
 
 
 def generate_with_cache(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
-    """With a cache the gate moves above it: a loop that is served from there costs no money, but
-    never ends."""
-    if _has_cache(model):
-        return generate(wrapped, model, args, kwargs)
-    return wrapped(*args, **kwargs)
+    """The gate moves above a cache, since a loop that is served from there would never end."""
+    if not _has_cache(model):
+        return wrapped(*args, **kwargs)
+    return sending.result(*_ways(wrapped, model, args, kwargs, cached=True), messages.read_result)
 
 
 def generate_with_cache_async(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> Any:
-    if _has_cache(model):
-        return generate_async(wrapped, model, args, kwargs)
-    return wrapped(*args, **kwargs)
-
-
-def cache_hit(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
-    if call := sending.open_sending.get():
-        call.from_cache = True
-    return wrapped(*args, **kwargs)
+    if not _has_cache(model):
+        return wrapped(*args, **kwargs)
+    ways = _ways(wrapped, model, args, kwargs, cached=True)
+    return sending.result_async(*ways, messages.read_result)
 
 
 @contained
@@ -90,30 +84,37 @@ def _has_cache(model: Any) -> bool:
     return model.cache is not False and (model.cache is not None or get_llm_cache() is not None)
 
 
-def _ways(wrapped: Wrapped, model: Any, args: Any, kwargs: Any) -> tuple[Admit, Send]:
+def _ways(
+    wrapped: Wrapped, model: Any, args: Any, kwargs: Any, *, cached: bool = False
+) -> tuple[Admit, Send]:
     plain = partial(wrapped, *args, **kwargs)
-    return partial(_admit, plain, model), plain
+    return partial(_admit, plain, model, cached), plain
 
 
 @contained
-def _admit(plain: partial[Any], model: Any) -> Sending | None:
+def _admit(plain: partial[Any], model: Any, cached: bool) -> Sending | None:
+    if (outer := sending.open_sending.get()) and not cached:
+        outer.from_cache = False  # It has come as far as a provider.
     if scope.open_call.get() or not plain.args:
         return None
     if not (call := gate.admit(_request(model, plain.args, plain.keywords))):
         return None
     chains.carry(call.turn)
-    return Sending(call, plain, _with_note(plain, call.note) if call.note else None)
+    noted = _with_note(plain, call.note) if call.note else None
+    return Sending(call, plain, noted, from_cache=cached)
 
 
 def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
     history = [args[0]] if isinstance(args[0], str) else args[0]
     options = {name: value for name, value in kwargs.items() if name != "run_manager"}
-    about = model._get_ls_params(**options)
+    metadata = getattr(argument(args, kwargs, 2, "run_manager"), "metadata", None) or {}
+    about = metadata if "ls_provider" in metadata else model._get_ls_params(**options)
     attributes: dict[str, AttributeValue] = {
         name: about[key] for key, name in _SETTINGS.items() if about.get(key) is not None
     }
     provider, url = text(about.get("ls_provider")), _url(vars(model))
-    attributes |= _address(url)
+    if url:
+        attributes |= _address(url)
     return Request(
         "text_completion" if about.get("ls_model_type") == "llm" else CHAT,
         _PROVIDERS.get(provider, provider),
@@ -124,7 +125,7 @@ def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
         rest=options,
         previous_id=text(options.get("previous_response_id")),
         conversation=text(options.get("conversation")),
-        frame=_frame(argument(args, kwargs, 2, "run_manager")),
+        frame=_frame(metadata),
         api_url=url,
     )
 
@@ -144,9 +145,9 @@ def _address(url: str) -> dict[str, AttributeValue]:
     return {"server.address": parts.hostname, "server.port": port}
 
 
-def _frame(run_manager: Any) -> Frame:
+def _frame(metadata: dict[str, Any]) -> Frame:
     """A node may hand its config to a thread of its own, which has none of our context."""
-    frame, metadata = scope.frame(), getattr(run_manager, "metadata", {})
+    frame = scope.frame()
     if frame is scope.NO_FRAME and "langgraph_node" in metadata and "thread_id" in metadata:
         return Frame(conversation=str(metadata["thread_id"]), lane="")
     return frame

@@ -42,5 +42,7 @@ def _patch_turns(patches: Patches, module: ModuleType) -> None:
 def _patch_tools(patches: Patches, module: ModuleType) -> None:
     from agents import tool
 
-    patches.wrap(module, "_invoke_function_tool_with_metadata", _tools("invoke"))
+    newer = "_invoke_function_tool_with_metadata"
+    name = newer if hasattr(module, newer) else "invoke_function_tool"
+    patches.wrap(module, name, _tools("invoke"))
     patches.wrap(tool, "maybe_invoke_function_tool_failure_error_function", _tools("failed"))

@@ -17,8 +17,7 @@ async def invoke(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
     if not (gated := _admit(kwargs)):
         return await wrapped(*args, **kwargs)
     if refusal := await gated.refuse_async():
-        # As an error of the SDK's own, it need not fit the tool's output schema.
-        return sdk._FunctionToolInvocationResult(str(refusal), is_sdk_generated_error=True)
+        return _answer(str(refusal))
     with gated:
         return await wrapped(*args, **kwargs)
 
@@ -31,6 +30,12 @@ async def failed(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
     if error and (gated := tool_gate.current.get()):
         gated.failed(error)
     return await wrapped(*args, **kwargs)
+
+
+def _answer(refusal: str) -> Any:
+    """As an error of the SDK's own, where it knows those, so that no output schema applies."""
+    result = getattr(sdk, "_FunctionToolInvocationResult", None)
+    return result(refusal, is_sdk_generated_error=True) if result else refusal
 
 
 @contained
