@@ -129,6 +129,7 @@ class _Handler(BaseHTTPRequestHandler):
             signature = self.headers.get(wire.SIGNATURE_HEADER, "")
             status, body = self.server.take(self.rfile.read(int(length)), signature)
         self.send_response_only(status)
+        self.send_header("Date", self.date_time_string())  # The processor corrects for our clock.
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body)

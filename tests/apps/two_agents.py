@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,7 +12,14 @@ from tests.support.agents import fetch_order, list_rows, outcome, run_agent
 
 if skew_s := float(os.environ.get("CLOCK_SKEW_S", 0)):
     true_time = time.time
-    time.time = lambda: true_time() + skew_s
+
+    def skewed_time():
+        # gRPC's native code compares its deadlines with the true clock.
+        return true_time() + skew_s * (
+            not sys._getframe(1).f_globals["__name__"].startswith("grpc")
+        )
+
+    time.time = skewed_time
 
 client = OpenAI()
 with ThreadPoolExecutor() as pool:
