@@ -1,9 +1,13 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
+
+from tests.support.processor import running_processor
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+
+expect.set_options(timeout=30_000)
 
 
 @pytest.fixture(scope="module")
@@ -11,6 +15,12 @@ def browser():
     chromium = shutil.which("chromium") or pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def processor():
+    with running_processor() as running:
+        yield running
 
 
 @pytest.fixture

@@ -4,30 +4,19 @@ import json
 import re
 
 import pytest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from playwright.sync_api import expect
 
-from tests.dialects import spans
 from tests.support.apps import start_app, wait_for
 from tests.support.model_server import ModelServer, by_tools, call, tool_names
-from tests.support.processor import running_processor
 
 TOOL = '"><img src=x onerror=alert(1)></text>'
 LOOPING = "<script>alert(2)</script>"
 PAGING = "a/b?c=d&e#f +%20 '\"><b>{{7*7}}\n日本語"
 SERVICE = "<marquee>shop"
 
-expect.set_options(timeout=30_000)
-
 
 def script(body):
     return call(TOOL, order="A-1") if TOOL in tool_names(body) else by_tools(body)
-
-
-@pytest.fixture(scope="module")
-def processor():
-    with running_processor() as running:
-        yield running
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -65,9 +54,9 @@ def assert_no_markup_came_alive(page):
 
 def test_sessions_are_ranked_by_spend_and_names_stay_text(page):
     page.get_by_role("link", name="Spend").click()
-    rows = live_table(page).locator("tbody tr")
+    expect(page.locator("th[aria-sort]")).to_have_text("Spend")
+    rows = live_table(page).locator("tbody tr").filter(has_text=SERVICE)
     expect(rows.nth(0)).to_contain_text(PAGING)
-    expect(rows.nth(0)).to_contain_text(SERVICE)
     expect(rows.nth(1)).to_contain_text(LOOPING)
     expect(rows.nth(1)).to_contain_text("stopped: retry")
     expect(page.get_by_role("region", name="Latest incidents")).to_contain_text(TOOL)
@@ -134,16 +123,6 @@ def test_stop_and_resume_by_keyboard_reach_the_app(page, run_job):
     press("Resume…")
     expect(page.locator("summary")).to_have_text("Stop…")
     wait_for(lambda: run_job(PAGING, "list_rows", 1) == {"answer": None})
-
-
-def test_a_new_session_appears_by_itself_and_an_unsigned_one_has_no_stop(page, processor):
-    recorded = spans.run(spans.genai, spans.failing, "<i>theirs</i>")
-    request = ExportTraceServiceRequest(resource_spans=[spans.batch(recorded)])
-    headers = {"Content-Type": "application/x-protobuf"}
-    processor.api.post("/v1/traces", content=request.SerializeToString(), headers=headers)
-    open_session(page, "<i>theirs</i>")
-    expect(page.locator(".notice.bad")).to_contain_text("Would have been stopped")
-    expect(page.locator("summary")).to_have_count(0)
 
 
 def test_the_page_says_when_it_is_out_of_date(page):

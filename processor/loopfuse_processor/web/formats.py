@@ -14,19 +14,16 @@ def thousands(count: int) -> str:
     return f"{count:,}"
 
 
-def duration(seconds: float) -> str:
+def ago(at: float) -> str:
+    seconds = max(time.time() - at, 0)
     for unit, size in _UNITS:
         if seconds >= 2 * size:
-            return f"{seconds // size:.0f} {unit}"
-    return f"{max(seconds, 0):.0f} s"
-
-
-def ago(at: float) -> str:
-    return f"{duration(time.time() - at)} ago"
+            return f"{seconds // size:.0f} {unit} ago"
+    return f"{seconds:.0f} s ago"
 
 
 def utc(at: float) -> str:
     return f"{datetime.fromtimestamp(at, UTC):%Y-%m-%d %H:%M:%S}Z"
 
 
-FILTERS = {each.__name__: each for each in (dollars, thousands, duration, ago, utc)}
+FILTERS = {each.__name__: each for each in (dollars, thousands, ago, utc)}
