@@ -55,7 +55,7 @@ def test_spans_that_go_elsewhere(processor):
 
 
 def test_another_secret(processor):
-    results, printed = doctor(processor, 2, LOOPFUSE_SECRET="not the processor's")
+    results, printed = doctor(processor, LOOPFUSE_SECRET="not the processor's")
     assert results == ["ok", "ok", "failed", "unknown"]
     assert "LOOPFUSE_SECRET" in printed
     assert "not the processor's" not in printed

@@ -70,14 +70,12 @@ def _path(
     except Refused as refused:
         yield from _unreadable(refused)
         return
-    status, endpoint = _watch(client, before, target, wait_s)
-    key_check = _keys(keys, status, accepted=endpoint is not None)
-    was_rejected = key_check.result == "failed" and status.key_mismatches > before.key_mismatches
+    status, endpoint = _watch(client, keys, before, target, wait_s)
     if target:
-        yield _spans(endpoint is not None or was_rejected, wait_s)
+        yield _spans(endpoint is not None or _was_rejected(keys, before, status), wait_s)
     else:
         yield from _not_made("spans")  # The processor knows a process by its kill switch.
-    yield key_check
+    yield _keys(keys, status, accepted=endpoint is not None)
     if not target:
         seen = f"The app could not open its kill switch. {probe.complaints}".strip()
         yield Finding("callback", "failed", seen, _OPEN_THE_WAY)
@@ -88,18 +86,22 @@ def _path(
 
 
 def _watch(
-    client: Client, status: Status, target: str, wait_s: float
+    client: Client, keys: Keyring, before: Status, target: str, wait_s: float
 ) -> tuple[Status, EndpointStatus | None]:
-    """Ask until the processor has tried the probe's kill switch, or the time is up."""
-    deadline, endpoint = time.monotonic() + wait_s, None
+    """Ask until the processor has tried the probe's kill switch or rejected its spans."""
+    deadline, status, endpoint = time.monotonic() + wait_s, before, None
     while target and time.monotonic() < deadline:
         if isinstance(answer := _ask(client), Status):
             status = answer
             endpoint = next((e for e in status.endpoints if e.endpoint == target), endpoint)
-        if endpoint and endpoint.last_result != "pending":
+        if endpoint.last_result != "pending" if endpoint else _was_rejected(keys, before, status):
             break
         time.sleep(_POLL_S)
     return status, endpoint
+
+
+def _was_rejected(keys: Keyring, before: Status, after: Status) -> bool:
+    return keys.current.id.hex() != after.key_id and after.key_mismatches > before.key_mismatches
 
 
 def _spans(arrived: bool, wait_s: float) -> Finding:
