@@ -11,9 +11,10 @@ from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from http import HTTPStatus
 from ipaddress import ip_address
+from itertools import islice
 
-import httpx
 import msgspec
 
 from loopfuse_core.keys import Key
@@ -27,16 +28,17 @@ from loopfuse_core.wire import (
     Order,
     seal_order,
 )
+from loopfuse_processor.posting import post
 from loopfuse_processor.records import EndpointStatus
 from loopfuse_processor.settings import Address, Network
 from loopfuse_processor.telemetry.metrics import Metrics
 
 MAX_ENDPOINTS = 20_000
 MAX_PENDING_ORDERS = 2_000
-MAX_ANSWER_BYTES = 4_096
+BROADCAST_A_TICK = 32
 TIMEOUT_S = 2.0
-RETRY_DELAYS_S = (0.05, 0.2, 0.5, 1, 2, *[5] * 12)
-"""After the last, the outbox waits until the endpoint is heard from again."""
+RETRY_DELAYS_S = (0.05, 0.2, 0.5, 1, 2, *[5] * 12, *[30] * 8, *[300] * 11)
+"""An hour in all. After the last, the outbox waits until the endpoint is heard from again."""
 ACKNOWLEDGE_WITHIN_S = 5.0
 FORGET_AFTER_S = 24 * 3600
 MIN_CLOCK_ERROR_S = 1.0 + TIMEOUT_S
@@ -59,7 +61,7 @@ class Endpoint:
     scope: str
     service: str
     key: Key
-    url: str | None
+    address: Address | None
     """None if it may not be called."""
     last_seen_at: float = 0.0
     hello_due_at: float = 0.0
@@ -69,6 +71,7 @@ class Endpoint:
     last_detail: str = ""
     last_callback_at: float | None = None
     outbox: dict[Hashable, _Letter] = field(default_factory=dict)
+    failures: int = 0
     courier: asyncio.Task[None] | None = None
     has_news: asyncio.Event = field(default_factory=asyncio.Event)
 
@@ -95,10 +98,7 @@ class Callbacks:
         self.allowed = tuple(allowed)
         self._hello = hello
         self._metrics = metrics
-        self._http = httpx.AsyncHTTPTransport(
-            verify=False,  # Plain HTTP only, so loading certificates would be wasted.
-            limits=httpx.Limits(max_connections=None, max_keepalive_connections=0),
-        )
+        self._unstarted: dict[Endpoint, None] = {}
         metrics.gauge("endpoints", "{endpoint}", "Kill switches known.", self.endpoints.__len__)
 
     def heard_from(self, target: str, scope: str, service: str, key: Key, now: float) -> Endpoint:
@@ -107,6 +107,7 @@ class Callbacks:
         if now >= endpoint.hello_due_at:
             is_new = not endpoint.hello_due_at
             endpoint.key, endpoint.hello_due_at = key, now + HELLO_INTERVAL_S
+            endpoint.failures = 0
             self.endpoints[target] = self.endpoints.pop(target)
             for welcome in self.on_new_endpoint if is_new else ():
                 welcome(endpoint)
@@ -116,41 +117,40 @@ class Callbacks:
     def add(self, target: str, scope: str, service: str, key: Key) -> Endpoint:
         if len(self.endpoints) >= MAX_ENDPOINTS:
             self._forget(next(iter(self.endpoints.values())))
-        endpoint = Endpoint(target, scope, service, key, self._url(target), time.time())
+        endpoint = Endpoint(target, scope, service, key, self._address(target), time.time())
         self.endpoints[target] = endpoint
-        if endpoint.url is None:
+        if endpoint.address is None:
             endpoint.last_result = "not_allowed"
             endpoint.last_detail = "not an IP address in the allowed networks"
             log.warning("%r of %r is not in the allowed networks", target, service)
         return endpoint
 
     def in_scope(self, scope: str) -> list[Endpoint]:
-        return [endpoint for endpoint in self.endpoints.values() if endpoint.scope == scope]
+        """The most recently active first."""
+        return [each for each in reversed(self.endpoints.values()) if each.scope == scope]
 
     def send(self, endpoint: Endpoint, order: Order, *, decided_at: float | None = None) -> None:
-        if endpoint.url is None:
-            self._metrics.callbacks[_kind(order), "not_allowed"] += 1
-            self._metrics.kills_unacknowledged[()] += decided_at is not None
-            return
-        letter, subject = _Letter(order, decided_at), _subject(order)
-        if decided_at is not None:
-            loop = asyncio.get_running_loop()
-            letter.overdue = loop.call_later(ACKNOWLEDGE_WITHIN_S, self._count_unacknowledged)
-        endpoint.outbox.pop(subject, None)
-        endpoint.outbox[subject] = letter
-        if len(endpoint.outbox) > MAX_PENDING_ORDERS:
-            del endpoint.outbox[next(iter(endpoint.outbox))]
-        endpoint.has_news.set()
-        endpoint.courier = endpoint.courier or asyncio.create_task(self._deliver(endpoint))
+        self._enqueue(endpoint, order, decided_at)
+        self._dispatch(endpoint)
+
+    def broadcast(self, endpoints: Iterable[Endpoint], order: Order) -> None:
+        """Past the first few, a tick at a time: a whole fleet at once would starve the kills."""
+        for place, endpoint in enumerate(endpoints):
+            self._enqueue(endpoint, order, None)
+            if place < BROADCAST_A_TICK:
+                self._dispatch(endpoint)
+            else:
+                self._unstarted[endpoint] = None
 
     def announce(self, hello: Hello, now: float) -> None:
         """Greet with a new policy from here on, and at once where spans are flowing."""
         self._hello = hello
-        for endpoint in self.endpoints.values():
-            if now < endpoint.hello_due_at:
-                self.send(endpoint, hello)
+        self.broadcast((each for each in self.endpoints.values() if now < each.hello_due_at), hello)
 
     def tick(self, now: float) -> None:
+        for endpoint in list(islice(self._unstarted, BROADCAST_A_TICK)):
+            del self._unstarted[endpoint]
+            self._dispatch(endpoint)
         while self.endpoints:
             oldest = next(iter(self.endpoints.values()))
             if now - oldest.last_seen_at < FORGET_AFTER_S:
@@ -165,39 +165,62 @@ class Callbacks:
         for endpoint in list(self.endpoints.values()):
             self._forget(endpoint)
 
+    def _dispatch(self, endpoint: Endpoint) -> None:
+        endpoint.has_news.set()
+        if endpoint.outbox and not endpoint.courier:
+            endpoint.courier = asyncio.create_task(self._deliver(endpoint))
+
+    def _enqueue(self, endpoint: Endpoint, order: Order, decided_at: float | None) -> None:
+        if endpoint.address is None:
+            self._metrics.callbacks[_kind(order), "not_allowed"] += 1
+            self._metrics.kills_unacknowledged[()] += decided_at is not None
+            return
+        letter, subject = _Letter(order, decided_at), _subject(order)
+        if decided_at is not None:
+            loop = asyncio.get_running_loop()
+            letter.overdue = loop.call_later(ACKNOWLEDGE_WITHIN_S, self._count_unacknowledged)
+        endpoint.outbox.pop(subject, None)
+        endpoint.outbox[subject] = letter
+        if len(endpoint.outbox) > MAX_PENDING_ORDERS:
+            del endpoint.outbox[next(iter(endpoint.outbox))]
+
     def _forget(self, endpoint: Endpoint) -> None:
         del self.endpoints[endpoint.target]
+        self._unstarted.pop(endpoint, None)
         if endpoint.courier:
             endpoint.courier.cancel()
 
-    def _url(self, target: str) -> str | None:
+    def _address(self, target: str) -> Address | None:
         try:
             host, port = Address.parse(target.partition("/")[0])
             ip = ip_address(host)
         except ValueError:
             return None
         allowed = "%" not in host and any(ip in network for network in self.allowed)
-        return f"http://{Address(str(ip), port)}{ORDERS_PATH}" if allowed else None
+        return Address(str(ip), port) if allowed else None
 
     def _count_unacknowledged(self) -> None:
         self._metrics.kills_unacknowledged[()] += 1
 
     async def _deliver(self, endpoint: Endpoint) -> None:
-        failures = 0
         try:
-            while endpoint.outbox and failures < len(RETRY_DELAYS_S):
-                endpoint.has_news.clear()
+            while endpoint.outbox and endpoint.failures < len(RETRY_DELAYS_S):
                 if await self._deliver_newest(endpoint):
-                    failures = 0
-                    continue
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(endpoint.has_news.wait(), RETRY_DELAYS_S[failures])
-                failures += 1
+                    endpoint.failures = 0
+                else:
+                    endpoint.failures += 1
+                    await self._rest(endpoint, RETRY_DELAYS_S[endpoint.failures - 1])
         finally:
             endpoint.courier = None
 
+    async def _rest(self, endpoint: Endpoint, delay_s: float) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(delay_s):
+                await endpoint.has_news.wait()
+
     async def _deliver_newest(self, endpoint: Endpoint) -> bool:
         """Newest first, so that a backlog never stands before a fresh Stop."""
+        endpoint.has_news.clear()
         subject, letter = next(reversed(endpoint.outbox.items()))
         result, detail = await self._post(endpoint, letter.order)
         self._note(endpoint, letter.order, result, detail)
@@ -218,45 +241,32 @@ class Callbacks:
         endpoint.last_callback_at = time.time()
 
     async def _post(self, endpoint: Endpoint, order: Order) -> tuple[str, str]:
-        """The result and its detail. A bare transport follows no redirect and knows no proxy."""
+        """The result and its detail."""
+        assert endpoint.address
         now = time.time()
         body, signature = seal_order(order, endpoint.key, target=endpoint.target, now=now)
         headers = {SIGNATURE_HEADER: signature, "Content-Type": "application/json"}
-        request = httpx.Request("POST", endpoint.url or "", content=body, headers=headers)
         try:
             async with asyncio.timeout(TIMEOUT_S):
-                response = await self._http.handle_async_request(request)
-                answer = await _read_start(response)
+                answer = await post(endpoint.address, ORDERS_PATH, headers, body)
         except TimeoutError:
             return "timeout", f"no answer in {TIMEOUT_S:g} s"
-        except (httpx.HTTPError, OSError) as error:
-            return "unreachable", str(error)[:200] or type(error).__name__
-        if response.status_code == httpx.codes.UNAUTHORIZED:
-            return "refused", answer[:40].decode(errors="replace")
-        if response.status_code != httpx.codes.OK:
-            return "error", f"HTTP {response.status_code}"
+        except OSError as error:
+            return "unreachable", str(error)[:200]
+        if answer.status == HTTPStatus.UNAUTHORIZED:
+            return "refused", answer.body[:40].decode(errors="replace")
+        if answer.status != HTTPStatus.OK:
+            return "error", f"HTTP {answer.status}"
         if isinstance(order, Hello):
-            endpoint.clock_ahead_s = _clock_ahead_s(response, now)
-            with suppress(ValueError):
-                endpoint.greeting = msgspec.json.decode(answer, type=Greeting)
+            endpoint.clock_ahead_s = _clock_ahead_s(answer.date, now)
+            with suppress(ValueError, RecursionError):
+                endpoint.greeting = msgspec.json.decode(answer.body, type=Greeting)
         return "ok", ""
 
 
-async def _read_start(response: httpx.Response) -> bytes:
-    answer = b""
+def _clock_ahead_s(date: str, now: float) -> float:
     try:
-        async for chunk in response.aiter_raw():
-            answer += chunk
-            if len(answer) > MAX_ANSWER_BYTES:
-                break
-    finally:
-        await response.aclose()
-    return answer
-
-
-def _clock_ahead_s(response: httpx.Response, now: float) -> float:
-    try:
-        ahead_s = parsedate_to_datetime(response.headers.get("Date", "")).timestamp() + 0.5 - now
+        ahead_s = parsedate_to_datetime(date).timestamp() + 0.5 - now
     except (ValueError, OverflowError):
         return 0.0
     return ahead_s if abs(ahead_s) > MIN_CLOCK_ERROR_S else 0.0

@@ -100,6 +100,7 @@ class Processor:
             ticks += 1
             try:
                 self.judge.tick(time.time())
+                self.callbacks.tick(time.time())
                 if ticks % TICKS_A_CHORE == 0:
                     self._chores(time.time())
             except Exception:
@@ -110,7 +111,6 @@ class Processor:
             self._follow(self.policy_file.policy, now)
         self.keeper.add_spend(self._spend.tick(now), now)
         self._breakers.tick(now)
-        self.callbacks.tick(now)
         self.onlooker.tick(now)
 
     def _follow(self, policy: Policy, now: float) -> None:

@@ -35,6 +35,10 @@ class RecordedCallbacks(Callbacks):
         if isinstance(order, Stop | Resume):
             self.sent.append(order)
 
+    def broadcast(self, endpoints, order):
+        for endpoint in endpoints:
+            self.send(endpoint, order)
+
 
 def assemble():
     policy, metrics = Policy(), Metrics(NoOpMeter("test"))
@@ -88,7 +92,7 @@ def deliver(judge, reports, now, step_s):
     for report in reports:
         now += step_s
         judge.tick(now)
-        judge.take(report, KEYS.current, b"", b"", now)
+        judge.take(now, (report, KEYS.current, b"", b""))
     judge.tick(now + PATIENCE_S)
 
 

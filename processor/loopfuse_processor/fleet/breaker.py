@@ -136,6 +136,6 @@ class Breakers:
 
     def _send(self, endpoints: list[Endpoint], tool: str, open_for_s: float) -> None:
         if self.policy.mode == "enforce":
-            order = Breaker(tool, self._generations.next(), open_for_s)
-            for endpoint in endpoints:
-                self._callbacks.send(endpoint, order)
+            self._callbacks.broadcast(
+                endpoints, Breaker(tool, self._generations.next(), open_for_s)
+            )

@@ -8,9 +8,9 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -18,11 +18,11 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from loopfuse_core.keys import Keyring
-from loopfuse_core.wire import REPORT, SCOPE_NAME, Refused, open_report
+from loopfuse_core.wire import SCOPE_NAME, Refused, Report, open_report
 from loopfuse_processor.dialects import MARKERS
 from loopfuse_processor.receiver import schema
 from loopfuse_processor.sessions.foreign import Onlooker
-from loopfuse_processor.sessions.judge import Judge
+from loopfuse_processor.sessions.judge import Arrival, Judge
 from loopfuse_processor.sessions.session import MAX_NAME_CHARS
 from loopfuse_processor.settings import bears
 from loopfuse_processor.telemetry.metrics import Metrics
@@ -30,11 +30,14 @@ from loopfuse_processor.telemetry.metrics import Metrics
 MAX_REPORT_BYTES = 2**20
 MAX_SIGNING_INSTANCES = 50_000
 SMALL_REQUEST_BYTES = 16 * 2**10
-SLICE_S = 0.001
+SLICE_S = 0.002
 RETRY_AFTER_S = 1
-_SPANS_A_STEP = 16
+_TURNS_A_PAUSE = 3
+"""A request or a callback takes several turns of the loop, and should not wait a slice for each."""
+_OWN_A_STEP = 32
+_OTHERS_A_STEP = 128
+_FOREIGN_A_STEP = 8
 _WARN_INTERVAL_S = 60
-_REPORT_KEY = REPORT.encode()
 _INSTANCE_KEYS = ("service.namespace", "service.name", "service.instance.id")
 _ADVICE = {
     "unknown_key": "signed with another key: give the app and the processor one LOOPFUSE_SECRET",
@@ -44,6 +47,8 @@ _ADVICE = {
     "fault": "met a fault in the processor: see its log",
 }
 
+A = TypeVar("A")
+B = TypeVar("B")
 log = logging.getLogger(__name__)
 
 
@@ -109,7 +114,8 @@ class Intake:
         pause_at = time.monotonic() + SLICE_S
         for _ in self._steps(request, rejected):
             if time.monotonic() >= pause_at:
-                await asyncio.sleep(0)
+                for _ in range(_TURNS_A_PAUSE):
+                    await asyncio.sleep(0)
                 pause_at = time.monotonic() + SLICE_S
         return self._answer(rejected)
 
@@ -121,48 +127,60 @@ class Intake:
                 if scope.scope.name != SCOPE_NAME:
                     others.append(scope)
                     continue
-                for spans in _in_steps(scope.spans):
+                for spans in _in_steps(scope.spans, _OWN_A_STEP):
                     if self._take_own(spans, rejected):
                         self._note_signer(source.resource)
                     yield
             for scope in others:
-                for spans in _in_steps(scope.spans):
-                    self._take_others(source.resource, scope.scope.name, spans, rejected)
+                for spans in _in_steps(scope.spans, _OTHERS_A_STEP):
+                    for marked in _in_steps(self._sift(spans), _FOREIGN_A_STEP):
+                        self._take_foreign(source.resource, scope.scope.name, marked, rejected)
+                        yield
                     yield
             yield
 
     def _take_own(self, spans: list[bytes], rejected: Counter[str]) -> bool:
         """Whether any of them was signed."""
         self._metrics.spans["loopfuse"] += len(spans)
-        parse, keys, take, now = schema.Span.FromString, self._keys, self._judge.take, time.time()
-        any_signed = False
-        for raw in spans:
-            if _REPORT_KEY not in raw:
-                continue
+        # One stage at a time over all the spans: short loops stay in the CPU's caches.
+        sealed = self._each(schema.sealed_report, spans, rejected)
+        opened = self._each(self._open, sealed, rejected)
+        self._each(partial(self._judge.take, time.time()), opened, rejected)
+        return bool(opened)
+
+    def _each(
+        self, stage: Callable[[A], B | None], items: list[A], rejected: Counter[str]
+    ) -> list[B]:
+        """One bad span, or one fault of ours, must not cost the rest of the batch."""
+        results = []
+        for item in items:
             try:
-                span = parse(raw)
-                if not (sealed := span.attributes[REPORT].string_value):
-                    continue
-                if len(sealed) > MAX_REPORT_BYTES:
-                    raise Refused("too_large")
-                report, key = open_report(sealed, keys)
-                if len(sealed) > MAX_NAME_CHARS and _longest_name(report) > MAX_NAME_CHARS:
-                    raise Refused("too_large")
-                any_signed = True
-                take(report, key, span.trace_id[:16], span.span_id[:8], now)
+                if result := stage(item):
+                    results.append(result)
             except Exception as error:
                 rejected[self._cause(error)] += 1
-        return any_signed
+        return results
 
-    def _take_others(
-        self, resource: bytes, scope: str, spans: list[bytes], rejected: Counter[str]
-    ) -> None:
+    def _open(self, found: tuple[bytes, bytes, bytes]) -> Arrival:
+        sealed, trace_id, span_id = found
+        if len(sealed) > MAX_REPORT_BYTES:
+            raise Refused("too_large")
+        report, key = open_report(sealed, self._keys)
+        if len(sealed) > MAX_NAME_CHARS and _longest_name(report) > MAX_NAME_CHARS:
+            raise Refused("too_large")
+        return report, key, trace_id[:16], span_id[:8]
+
+    def _sift(self, spans: list[bytes]) -> list[bytes]:
+        """Of other instrumentations' spans, those that may be about a model or a tool."""
         joined = b"".join(spans)  # One search of the lot is much faster than one of each.
         marked = [raw for raw in spans if _is_marked(raw)] if _is_marked(joined) else []
         self._metrics.spans["genai"] += len(marked)
         self._metrics.spans["other"] += len(spans) - len(marked)
-        if not marked:
-            return
+        return marked
+
+    def _take_foreign(
+        self, resource: bytes, scope: str, marked: list[bytes], rejected: Counter[str]
+    ) -> None:
         try:
             if _instance(resource) not in self._signers:
                 self._onlooker.take(_decoded(resource, scope, marked), time.time())
@@ -180,7 +198,6 @@ class Intake:
             del self._signers[next(iter(self._signers))]
 
     def _cause(self, error: Exception) -> str:
-        """One bad span, or one fault of ours, must not cost the rest of the batch."""
         if isinstance(error, Refused):
             return error.cause
         if isinstance(error, DecodeError):
@@ -210,15 +227,15 @@ class Intake:
         return True
 
 
-def _in_steps(spans: Sequence[bytes]) -> Iterator[Any]:
-    return (spans[start : start + _SPANS_A_STEP] for start in range(0, len(spans), _SPANS_A_STEP))
+def _in_steps(spans: Sequence[bytes], size: int) -> Iterator[Any]:
+    return (spans[start : start + size] for start in range(0, len(spans), size))
 
 
 def _is_marked(raw: bytes) -> bool:
-    return any(marker in raw for marker in MARKERS)
+    return any(schema.holds(raw, marker) for marker in MARKERS)
 
 
-def _longest_name(report: Any) -> int:
+def _longest_name(report: Report) -> int:
     names = (report.scope, report.session, report.service, report.task_type, report.endpoint)
     return max(map(len, names))
 

@@ -22,6 +22,11 @@ from loopfuse_processor.sessions.stops import Hold, Stops
 from loopfuse_processor.sessions.table import SessionTable
 from loopfuse_processor.telemetry.metrics import Metrics
 
+RECENT_STEP_IDS = 32
+
+Arrival = tuple[Report, Key, bytes, bytes]
+"""A Report, its sender's key, and the trace id and span id of the span that carried it."""
+
 
 class Judge:
     def __init__(
@@ -42,7 +47,8 @@ class Judge:
         self._waiting: dict[Writer, Session] = {}
         """Writers with events held back behind a missing one."""
 
-    def take(self, report: Report, key: Key, trace_id: bytes, span_id: bytes, now: float) -> None:
+    def take(self, now: float, arrival: Arrival) -> None:
+        report, key, trace_id, span_id = arrival
         name, live = (report.scope, report.session), self.table.live
         if session := live.get(name):
             live.move_to_end(name)
@@ -146,12 +152,16 @@ class Judge:
             self.stops.follow(hold, writer)
 
     def _step(self, session: Session, writer: Writer, step: Step, now: float) -> Verdict | None:
-        if step.id and not session.take_step(step.id, writer):
-            return None
+        if step.id > 0:
+            if len(session.writers) > 1 and session.has_step_from_another(writer, step.id):
+                return None
+            writer.step_ids.append(step.id)
+            if len(writer.step_ids) > RECENT_STEP_IDS:
+                del writer.step_ids[0]
         if step.calls:
             session.run_tool_calls += len(step.calls)
             self._breakers.note(session, writer, step, now)
-        if writer is not session.opened_by and session.precedes_run(writer, step.at):
+        if session.precedes_run(writer, step.at):
             return None
         verdict = self.table.engine.observe(session.watch, step)
         if session.verdicts:

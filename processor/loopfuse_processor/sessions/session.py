@@ -22,22 +22,21 @@ MAX_NAME_CHARS = 1_024
 MAX_WRITERS = 64
 MAX_VERDICTS = 4
 MAX_CURVE_POINTS = 32
-RECENT_STEP_IDS = 32
 
 SessionKey = tuple[str, str]
 """A scope and an id."""
-_64_BITS = 2**64 - 1
 
 
 class Writer(Sequencer):
     """One process's part in a session."""
 
-    __slots__ = ("endpoint", "id", "told", "usage")
+    __slots__ = ("endpoint", "id", "step_ids", "told", "usage")
 
     def __init__(self, id: int, run: int, usage: Usage) -> None:
         super().__init__(run)
         self.id = id
         self.usage = usage
+        self.step_ids = array("Q")
         self.endpoint: Endpoint | None = None
         self.told: tuple[float, int] | None = None
         """The time of the stop that it was last sent, and the run that was named."""
@@ -49,11 +48,9 @@ class Writer(Sequencer):
 class Session:
     __slots__ = (
         "_curve",
-        "_step_ids",
         "halted",
         "key",
         "last_seen_at",
-        "next_point_turn",
         "nudges_counted",
         "opened_at",
         "opened_by",
@@ -66,6 +63,7 @@ class Session:
         "span_id",
         "started_at",
         "trace_id",
+        "turns_to_point",
         "unpriced_calls",
         "usage",
         "verdicts",
@@ -88,26 +86,15 @@ class Session:
         self.opened_by: Writer | None = None
         self.run_started_at = self.run_last_at = self.run_ended_at = 0.0
         self.run_turns = self.run_tool_calls = self.unpriced_calls = self.nudges_counted = 0
-        self.next_point_turn = 1
+        self.turns_to_point = 1
         self._curve = array("d")
-        self._step_ids = array("Q")
 
-    def precedes_run(self, writer: Writer | None, at: float) -> bool:
+    def precedes_run(self, writer: Writer, at: float) -> bool:
         """Whether an event is from before this run. One writer's own order needs no clock."""
-        if writer is None or writer is self.opened_by:
-            return False
-        return writer.our_time(at) < self.opened_at
+        return writer is not self.opened_by and writer.our_time(at) < self.opened_at
 
-    def take_step(self, step_id: int, writer: Writer) -> bool:
-        """False if another writer has reported this same turn."""
-        ids, step, source = self._step_ids, step_id & _64_BITS, writer.id & _64_BITS
-        if len(self.writers) > 1 and step in ids and ids[ids.index(step) + 1] != source:
-            return False
-        if len(ids) >= 2 * RECENT_STEP_IDS:
-            del ids[:2]
-        ids.append(step)
-        ids.append(source)
-        return True
+    def has_step_from_another(self, writer: Writer, step_id: int) -> bool:
+        return any(step_id in each.step_ids for each in self.writers.values() if each is not writer)
 
     def add_cost_point(self) -> None:
         """When the curve is full, every other point goes, and new ones come half as often."""
@@ -116,7 +103,7 @@ class Session:
             kept = (curve[start : start + 3] for start in range(0, len(curve), 6))
             curve = self._curve = sum(kept, array("d"))
         curve.extend((watch.turns, watch.tokens, watch.cost_usd))
-        self.next_point_turn = watch.turns + 2 ** (watch.turns // MAX_CURVE_POINTS).bit_length()
+        self.turns_to_point = 2 ** (watch.turns // MAX_CURVE_POINTS).bit_length()
 
     def remember(self, verdict: Verdict) -> None:
         self.verdicts = (*self.verdicts, verdict)[-MAX_VERDICTS:]

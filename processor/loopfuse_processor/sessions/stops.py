@@ -124,8 +124,8 @@ class Stops:
             hold.endpoints = earlier.endpoints | hold.endpoints
         self._add(hold)
         if hold.lifted or hold.by_operator:
-            for endpoint in self._audience(hold) - {but}:
-                self._callbacks.send(endpoint, hold.order())
+            audience = [endpoint for endpoint in self._audience(hold) if endpoint is not but]
+            self._callbacks.broadcast(audience, hold.order())
         if not hold.lifted:
             for writer in writers:
                 self._tell(hold, writer)
@@ -179,15 +179,16 @@ class Stops:
             endpoint, order, decided_at=hold.at if is_source and is_first else None
         )
 
-    def _audience(self, hold: Hold) -> set[Endpoint]:
-        """An operator's word goes to the whole scope: any process may be the session's next."""
-        audience = set(self._callbacks.in_scope(hold.scope) if hold.by_operator else ())
+    def _audience(self, hold: Hold) -> list[Endpoint]:
+        """Those that took part, and for an operator's word the whole scope: any may be next."""
+        audience = []
         for target, key_id in hold.endpoints.items():
             if known := self._callbacks.endpoints.get(target):
-                audience.add(known)
+                audience.append(known)
             elif key := self._keys.by_id.get(bytes.fromhex(key_id)):
-                audience.add(self._callbacks.add(target, hold.scope, "", key))
-        return audience
+                audience.append(self._callbacks.add(target, hold.scope, "", key))
+        others = self._callbacks.in_scope(hold.scope) if hold.by_operator else []
+        return audience + [each for each in others if each.target not in hold.endpoints]
 
     def _tell_in_advance(self, endpoint: Endpoint) -> None:
         for hold in islice(reversed(self._operators_latest.values()), TOLD_IN_ADVANCE):

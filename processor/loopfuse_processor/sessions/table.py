@@ -47,9 +47,12 @@ class SessionTable:
             session.unpriced_calls += 1
         else:
             usage.cost_usd += spend.cost_usd
-        if session.watch.turns >= session.next_point_turn:
+        if not spend.is_turn:
+            return
+        session.turns_to_point -= 1
+        if not session.turns_to_point:
             session.add_cost_point()
-        if spend.is_turn and not session.halted and spend.at >= session.run_ended_at:
+        if not session.halted and spend.at >= session.run_ended_at:
             if not session.run_turns:
                 session.run_started_at = spend.at
             session.run_turns += 1
