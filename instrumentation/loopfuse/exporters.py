@@ -1,12 +1,14 @@
 """The stock OTLP exporters, as the uplink needs them."""
 
 import os
+import socket
 from urllib.parse import SplitResult, urlsplit
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace.export import SpanExporter
 
 TIMEOUT_S = 1
+_CONNECT_S = 0.2
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _DEFAULT_PORTS = (4317, 4318)
 
@@ -35,8 +37,8 @@ def logger_name(exporter: SpanExporter) -> str:
     return module.replace("grpc.trace_exporter", "grpc.exporter")
 
 
-def give_up_on_local_collector(provider: trace.TracerProvider | None) -> None:
-    """At exit, when nobody answers on this machine's OTLP port.
+def give_up_on_local_collector(provider: trace.TracerProvider | None, *, hung: bool) -> None:
+    """At exit, if this machine's OTLP port is closed, or has `hung` on our last export.
 
     The app's exporter would retry our spans there for ten seconds. A remote endpoint may only be
     slow, so it keeps the time that the app gave it.
@@ -50,8 +52,17 @@ def give_up_on_local_collector(provider: trace.TracerProvider | None) -> None:
         # An app may have built an exporter of its own, to somewhere that does answer.
         exporter = getattr(processor, "span_exporter", None)
         target = _address(getattr(exporter, "_endpoint", ""))
-        if exporter and target.hostname == silent.hostname and target.port in ports:
+        is_there = target.hostname == silent.hostname and target.port in ports
+        if exporter and is_there and (hung or _is_closed(target)):
             exporter.shutdown()
+
+
+def _is_closed(address: SplitResult) -> bool:
+    try:
+        socket.create_connection((address.hostname, address.port or 0), _CONNECT_S).close()
+    except OSError:
+        return True
+    return False
 
 
 def _address(endpoint: str) -> SplitResult:

@@ -18,19 +18,15 @@ from types import TracebackType
 
 from opentelemetry import context, trace
 
-from loopfuse import hooks, ladder, placing, process, scope, spans, streaks
+from loopfuse import hooks, ladder, placing, process, replies, scope, spans
 from loopfuse.errors import SessionStopped
-from loopfuse.faults import contained, warn_once
-from loopfuse.links import reply_key
+from loopfuse.faults import contained
 from loopfuse.partial import MAX_ATTEMPTS, Partial, Trail
+from loopfuse.placing import Placed
 from loopfuse.request import Reply, Request
 from loopfuse.runtime import Runtime
 from loopfuse.sessions import Stop
-from loopfuse.usage import estimate
-from loopfuse_core.pricing import Usage
 from loopfuse_core.rules.chant import Chant
-from loopfuse_core.step import MAIN_BRANCH, Ending, Spend
-from loopfuse_core.verdict import Action, Evidence, Verdict
 
 _FREE_RESTARTS = 3
 _LONGEST_RESTART_DELAY_S = 30
@@ -38,35 +34,34 @@ _LONGEST_RESTART_DELAY_S = 30
 
 @contained
 def admit(request: Request) -> "ModelCall":
-    runtime, now = process.runtime(), time.time()
+    runtime = process.runtime()
     runtime.start_loading()
     with runtime.lock:
-        call = ModelCall(runtime, request, now)
+        call = ModelCall(runtime, placing.place(runtime, request, time.time()))
     call.note = call.tell_hooks() or call.note
     return call
 
 
 class ModelCall:
-    def __init__(self, runtime: Runtime, request: Request, now: float) -> None:
-        self._runtime, self._request, self._began_at = runtime, request, now
-        self.turn, self._depth, self._lane, self._tail = placing.place(runtime, request, now)
-        self.session = session = self.turn.session
+    def __init__(self, runtime: Runtime, placed: Placed) -> None:
+        self._runtime, self._placed = runtime, placed
+        self.turn = turn = placed.turn
+        self.session = session = turn.session
+        self.note = turn.parent.note if turn.parent else None
+        """A nudge, for the adapter to add to the end of what is sent."""
+        self.done = False
         self._span: trace.Span | None = None
         self._chant: Chant | None = None
-        self.done = False
         self._refusal: SessionStopped | None = None
         self._delay_s = 0.0
-        self.note = self.turn.parent.note if self.turn.parent else None
-        """A nudge, for the adapter to add to the end of what is sent."""
 
-        if request.is_turn:
-            self._before = placing.own_turn(runtime)
+        if session.held and placed.request.is_turn:
             ladder.count_held_turn(runtime, session)
-            if not session.stop:
-                scope.last_turn.set(self.turn)
         if session.stop:
-            self._refusal, self._delay_s = self._refuse(session.stop, now)
-        elif session.restarts > _FREE_RESTARTS and not session.latest:
+            self._refusal, self._delay_s = self._refuse(session.stop)
+        elif placed.request.is_turn:
+            scope.last_turn.set(turn)
+        if session.restarts > _FREE_RESTARTS and not session.latest:
             # It may be another user with the same prompt, so it is slowed and not refused.
             self._delay_s = min(2 ** (session.restarts - _FREE_RESTARTS), _LONGEST_RESTART_DELAY_S)
         runtime.reporter.introduce(session)
@@ -104,7 +99,7 @@ class ModelCall:
         self._chant = self._chant or Chant()
         if not self.done and (evidence := self._chant.feed(text)):
             with self._runtime.lock:
-                self._stop("chant", evidence)
+                ladder.stop_for(self._runtime, self.turn, "chant", evidence)
 
     @contained
     def cut_off(self) -> SessionStopped | None:
@@ -112,7 +107,7 @@ class ModelCall:
         if not (stop := self.session.stop):
             return None
         with self._runtime.lock:
-            error, _ = self._refuse(stop, time.time())
+            error, _ = self._refuse(stop)
         self.tell_hooks()
         return error
 
@@ -121,13 +116,13 @@ class ModelCall:
         """`error` is what ended a call that was paid for all the same, such as a broken stream."""
         if self.done:
             return
-        self.done, now = True, time.time()
-        self.turn.settle = None
+        self.done, self.turn.settle = True, None
         try:
-            self._account(reply, error, now)
+            replies.record(self._runtime, self._placed, reply, error, self._span)
         finally:
             if self._span:
                 self._span.end()
+        self.tell_hooks()
 
     @contained
     def fail(self, error: BaseException) -> None:
@@ -155,95 +150,17 @@ class ModelCall:
     def _raise_or_start(self) -> None:
         if self._refusal:
             raise self._refusal
-        self._span = spans.start_model_span(self._runtime, self._request, self.turn)
+        self._span = spans.start_model_span(self._runtime, self._placed.request, self.turn)
 
-    def _refuse(self, stop: Stop, now: float) -> tuple[SessionStopped, float]:
-        if stop.partial is None and self._request.is_turn:
-            stop.words_of_user = self._tail.last_words_of_user()
-            recent = [exchange for exchange, _ in islice(self._tail.exchanges(), MAX_ATTEMPTS)]
-            stop.partial = contained(self._partial)(Trail(reversed(recent)))
-        if self.turn.parent and self.turn.parent.keys:
-            self._runtime.links.pin(self.turn.parent, now)
-        return ladder.refuse(self.session, stop, now, (self._request.frame or scope.frame()).task)
+    def _refuse(self, stop: Stop) -> tuple[SessionStopped, float]:
+        placed, parent, now = self._placed, self.turn.parent, time.time()
+        if stop.words_of_user is None and placed.request.is_turn:
+            stop.words_of_user = placed.tail.last_words_of_user()
+        if parent and parent.keys:
+            self._runtime.links.pin(parent, now)
+        return ladder.refuse(self.session, stop, now, self._work_so_far(), placed.frame.task)
 
-    def _partial(self, trail: Trail) -> Partial:
-        return (self.session.trail or trail).partial(self._runtime.reader)
-
-    def _account(self, reply: Reply, error: BaseException | None, now: float) -> None:
-        runtime, request, session, turn = self._runtime, self._request, self.session, self.turn
-        usage = reply.usage or estimate(request, reply, turn)
-        turn.tokens = usage.input_tokens + usage.output_tokens
-        cost = self._cost(reply, usage, now)
-        is_turn = request.is_turn
-        spend = Spend(
-            now, turn.branch, self._depth, usage.input_tokens, usage.output_tokens, cost, is_turn
-        )
-        with runtime.lock:
-            if is_turn and reply.choices:
-                self._remember(reply, now)
-            ladder.observe(runtime, session, spend)
-            if is_turn and reply.choices and not error:
-                self._conclude(now)
-            if self._span:
-                runtime.reporter.attach(session, self._span)
-        if self._span:
-            spans.describe_reply(self._span, reply, usage, cost, error)
-        self.tell_hooks()
-
-    def _cost(self, reply: Reply, usage: Usage, now: float) -> float | None:
-        model = reply.model or self._request.model
-        if not (usage.input_tokens or usage.output_tokens):
-            return 0.0
-        cost = self._runtime.pricer.cost(
-            model,
-            usage,
-            provider=self._request.provider,
-            api_url=self._request.api_url,
-            requested_model=self._request.model,
-            service_tier=reply.service_tier,
-            at=now,
-        )
-        if cost is None:
-            self.session.unpriced = True
-            message = "no price is known for the model %r. Add one under [prices] in the policy."
-            warn_once(("price", model), message, model)
-        return cost
-
-    def _remember(self, reply: Reply, now: float) -> None:
-        """Index the reply, for the request or the tool call that will continue it."""
-        runtime, session, turn = self._runtime, self.session, self.turn
-        turn.reply, turn.ended_at, session.latest = reply.choices[0], now, turn
-        keys: set[object] = {*map(reply_key, reply.choices), reply.id} - {""}
-        blocked = turn.parent.blocked if turn.parent else ()
-        for call in turn.reply.calls:
-            if blocked or call.name in scope.tool_names:
-                key = runtime.reader.call_key(call.name, call.arguments)
-                keys.add(("call", key))
-                if key in blocked:
-                    session.blocked_calls = [*session.blocked_calls[-63:], call]
-        if turn.parent:
-            turn.parent.children += 1
-        if (prompt := self._tail.at(0)) and prompt.role == "user" and not turn.reply.calls:
-            turn.prompt = len(prompt.text), hash(prompt.text)
-        runtime.links.add(turn, list(keys))
-        if self._lane is not None:
-            placing.join_lane(turn, self._lane)
-
-    def _conclude(self, now: float) -> None:
-        runtime, session, turn = self._runtime, self.session, self.turn
-        if evidence := streaks.extend(turn, self._before, self._request, self._began_at):
-            self._stop("repeat", evidence)
-        # Where no block or invocation marks a run's end, an answer after tool results does.
-        newest = self._tail.at(0)
-        answered = turn.reply and not turn.reply.calls and newest and newest.role == "tool"
-        unmarked = scope.entry.get() is None and self._lane is None
-        if answered and unmarked and turn.branch == MAIN_BRANCH:
-            ladder.observe(runtime, session, Ending(now, ladder.status(session)))
-
-    def _stop(self, rule: str, evidence: Evidence) -> None:
-        """For the two loops that only this process can see, unless the policy lifts their rule."""
-        profile = self._runtime.profile(self.session, self.turn.agent)
-        if getattr(profile.loops, rule) and not self.session.watch.stopped:
-            turn, enforced = max(self.session.watch.turns, 1), profile.mode == "enforce"
-            verdict = Verdict(time.time(), Action.STOP, rule, turn, evidence, enforced)
-            ladder.stop_here(self._runtime, self.session, verdict)
+    @contained
+    def _work_so_far(self) -> Partial:
+        recent = [exchange for exchange, _ in islice(self._placed.tail.exchanges(), MAX_ATTEMPTS)]
+        return (self.session.trail or Trail(reversed(recent))).partial(self._runtime.reader)

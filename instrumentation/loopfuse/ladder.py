@@ -9,11 +9,12 @@ from loopfuse.errors import SessionStopped, stop_type
 from loopfuse.faults import logger
 from loopfuse.hooks import Notice
 from loopfuse.links import Turn
+from loopfuse.partial import Partial
 from loopfuse.runtime import Runtime
 from loopfuse.sessions import Session, Stop
 from loopfuse_core.message import Message
 from loopfuse_core.step import Opening, Status, Step
-from loopfuse_core.verdict import Action, Verdict
+from loopfuse_core.verdict import Action, Evidence, Verdict
 from loopfuse_core.wire import AnyEvent
 
 EMBEDDED, PROCESSOR, OPERATOR = "embedded", "processor", "operator"
@@ -87,6 +88,17 @@ def stop_here(runtime: Runtime, session: Session, verdict: Verdict) -> None:
         logger.warning("loopfuse: would stop session %r: %r", session.id, str(verdict.evidence))
 
 
+def stop_for(runtime: Runtime, turn: Turn, rule: str, evidence: Evidence) -> None:
+    """For the two loops that only this process can see, unless the policy lifts their rule."""
+    session = turn.session
+    profile = runtime.profile(session, turn.agent)
+    if getattr(profile.loops, rule) and not session.watch.stopped:
+        paid, enforced = max(session.watch.turns, 1), profile.mode == "enforce"
+        stop_here(
+            runtime, session, Verdict(time.time(), Action.STOP, rule, paid, evidence, enforced)
+        )
+
+
 def stop(runtime: Runtime, session: Session, verdict: Verdict, decided_by: str) -> None:
     now = time.time()
     session.stop, session.held = Stop(verdict, decided_by, now), None
@@ -111,13 +123,13 @@ def stopped_by_operator(session: Session) -> bool:
 
 
 def refuse(
-    session: Session, stop: Stop, now: float, task: str = ""
+    session: Session, stop: Stop, now: float, partial: Partial | None, task: str = ""
 ) -> tuple[SessionStopped, float]:
     """The exception, and how long to wait first: an app that swallows it must not spin."""
     verdict = stop.verdict
     if not stop.refusals:
-        session.notices.append(Notice.of(session.id, verdict, stop.decided_by, stop.partial))
-    error = stop_type()(session.id, verdict.rule, stop.decided_by, verdict.evidence, stop.partial)
+        session.notices.append(Notice.of(session.id, verdict, stop.decided_by, partial))
+    error = stop_type()(session.id, verdict.rule, stop.decided_by, verdict.evidence, partial)
     if task and stop.refusals and task not in stop.tasks_told and len(stop.tasks_told) < _MAX_TASKS:
         stop.tasks_told.add(task)  # A wide fan-out that is winding down is not spinning.
         return error, 0

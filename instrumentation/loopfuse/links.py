@@ -115,10 +115,10 @@ class Links:
         self, request: Request, tail: Tail, own: Turn | None, within: "Session | None"
     ) -> Link:
         """`own` is this thread's or task's last turn, and `within` the session, if it is known."""
-        if request.previous_id or request.conversation:
-            return self._kept_by_provider(request, within)
         if own and not (own.reply and within in (None, own.session)):
             own = None
+        if request.previous_id or request.conversation:
+            return self._kept_by_provider(request, own, within)
         unseen: list[Exchange] = []
         depth = _CATCH_UP_NAMED if within and within.latest else _CATCH_UP_UNNAMED
         for exchange, before in islice(tail.exchanges(), depth):
@@ -133,10 +133,15 @@ class Links:
             return Link(own, [exchange_in_prompt])
         return Link(None, unseen[-1:])
 
-    def _kept_by_provider(self, request: Request, within: "Session | None") -> Link:
-        parent = within.latest if within and not request.previous_id else None
-        for turn in self._by_key.get(request.previous_id, ()):
-            parent = turn if within in (None, turn.session) else parent
+    def _kept_by_provider(
+        self, request: Request, own: Turn | None, within: "Session | None"
+    ) -> Link:
+        if not request.previous_id:
+            parent = within.latest if within else None
+        elif own and request.previous_id in own.keys:
+            parent = own
+        else:
+            parent = _one_conversation(self._alike(request.previous_id, within))
         if not (parent and parent.reply):
             return NO_LINK
         answers = [message for message in request.history() if message.role in ("user", "tool")]
@@ -152,9 +157,7 @@ class Links:
         within: "Session | None",
     ) -> Turn | None:
         key = reply_key(reply)
-        alike = self._by_key.get(key, [])
-        if within:
-            alike = [turn for turn in alike if turn.session is within]
+        alike = self._alike(key, within)
         own = own if own and key in own.keys else None
         if not (alike or own):
             return None
@@ -162,16 +165,18 @@ class Links:
         if own and _agree(own.context, context):
             return own
         if agreeing := [turn for turn in alike if _agree(turn.context, context)]:
-            waiting = [turn for turn in agreeing if not turn.judged] or agreeing
-            return waiting[-1] if len({turn.session for turn in waiting}) == 1 else None
+            return _one_conversation([turn for turn in agreeing if not turn.judged] or agreeing)
         # The messages before the reply were trimmed or summarised: the reply alone must do.
-        if len({turn.session for turn in alike}) != 1:
+        if not (turn := _one_conversation(alike)):
             return None
-        turn = alike[-1]
         sent_again = turn.size == request.size and turn.context == tail.context()
         has_ids = bool(reply.calls and reply.calls[0].id)
         ours = (own or within) and len(reply.text) >= _DISTINCTIVE_CHARACTERS
         return turn if (has_ids or ours) and not sent_again else None
+
+    def _alike(self, key: object, within: "Session | None") -> list[Turn]:
+        turns = self._by_key.get(key, [])
+        return [turn for turn in turns if turn.session is within] if within else turns
 
     def _unindex(self, turn: Turn, _: None) -> None:
         for key in turn.keys:
@@ -188,6 +193,11 @@ def reply_key(reply: Message) -> int:
     if reply.calls:
         return hash((reply.calls[-1].id, reply.calls[-1].name))
     return hash(reply.text.strip())
+
+
+def _one_conversation(turns: list[Turn]) -> Turn | None:
+    """The latest, unless they are from several sessions."""
+    return turns[-1] if len({turn.session for turn in turns}) == 1 else None
 
 
 def _agree(then: tuple[int, ...], now: tuple[int, ...]) -> bool:

@@ -23,9 +23,13 @@ _REMEMBERED_STEPS = 64
 
 
 class Placed(NamedTuple):
+    request: Request
+    frame: Frame
     turn: Turn
+    before: Turn | None
+    """The last turn of this thread or task."""
+    at: float
     depth: int
-    lane: str | None
     tail: Tail
 
 
@@ -63,7 +67,9 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
     depth = hop + max(frame.depth, scope.tool_depth.get())
     if not request.is_turn:
         session = session or calling_a_tool(own) or runtime.sessions.unnamed(runtime.scope)
-        return Placed(Turn(session, MAIN_BRANCH, None, (), 0), depth, None, tail)
+        return Placed(
+            request, frame, Turn(session, MAIN_BRANCH, None, (), 0), own, now, depth, tail
+        )
 
     link = runtime.links.find(request, tail, own, session)
     context = tail.context()
@@ -86,7 +92,7 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
     branch = _branch(runtime, session, link.parent, relayed=bool(hop))
     turn = Turn(session, branch, link.parent, context, request.size, frame.agent, frame.visit)
     turn.trace_id = trace.get_current_span().get_span_context().trace_id or None
-    return Placed(turn, depth, frame.lane, tail)
+    return Placed(request, frame, turn, own, now, depth, tail)
 
 
 def own_turn(runtime: Runtime) -> Turn | None:

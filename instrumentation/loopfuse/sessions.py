@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
     from loopfuse.hooks import Notice
     from loopfuse.links import Turn
-    from loopfuse.partial import Partial, Trail
+    from loopfuse.partial import Trail
 
 MAX_NAMED_SESSIONS = 20_000
 MAX_STOPPED_SESSIONS = 20_000
@@ -34,7 +34,6 @@ class Stop:
     tasks_told: set[str] = field(default_factory=set)
     words_of_user: tuple[int, ...] | None = None
     """Of the first refused request. Sending that again is not a person speaking."""
-    partial: "Partial | None" = None
 
 
 @dataclass(slots=True, eq=False, weakref_slot=True)

@@ -38,7 +38,6 @@ class Uplink:
         self._runtime = runtime
         self._queue: deque[tuple[wire.Report, trace.SpanContext]] = deque(maxlen=_MAX_QUEUED)
         self._queued, self._hurry, self._closing = (threading.Event() for _ in range(3))
-        self._answered = False
         # Made here: a thread that is still importing at a fork or at exit fails in odd ways.
         self._exporter = exporters.for_processor()
         logging.getLogger(exporters.logger_name(self._exporter)).addFilter(_not_from_uplink)
@@ -72,8 +71,8 @@ class Uplink:
     @contained
     def _at_exit(self) -> None:
         self.close()
-        if self._thread.is_alive() or not self._answered:
-            exporters.give_up_on_local_collector(self._runtime.setup.tracer_provider)
+        provider, hung = self._runtime.setup.tracer_provider, self._thread.is_alive()
+        exporters.give_up_on_local_collector(provider, hung=hung)
 
     @contained
     def _run(self) -> None:
@@ -84,9 +83,8 @@ class Uplink:
                 self._hurry.clear()
                 self._queued.clear()
                 self._drain()
-            # At exit this also asks whether anyone is listening.
             self._drain()
-            self._answered = self._exporter.export([]) is SpanExportResult.SUCCESS
+            self._exporter.export([])  # So that a receiver that hangs is noticed at exit.
         self._exporter.shutdown()
 
     @contained

@@ -11,6 +11,7 @@ from typing import Self
 from loopfuse import hooks, ladder, placing, process
 from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
+from loopfuse.partial import Partial
 from loopfuse.runtime import Runtime
 from loopfuse.sessions import Session, session_id
 from loopfuse_core import wire
@@ -137,7 +138,7 @@ class Waiting:
         if not (session and session.stop):
             return None
         with self._runtime.lock:
-            error, delay_s = ladder.refuse(session, session.stop, time.time())
+            error, delay_s = ladder.refuse(session, session.stop, time.time(), Partial())
             notices, session.notices = session.notices, []
         hooks.tell(notices)
         time.sleep(min(delay_s, _POLL_S))  # A retry loop must not spin, nor hold an event loop up.

@@ -43,7 +43,18 @@ def test_each_path_is_the_same_with_and_without_us(name, say, model, provider, e
 
 def our_functions():
     """Everything that runs under a hook, which is all but the hooks' own few lines."""
-    modules = ["placing", "runs", "ladder", "spans", "streaks", "usage", "links", "tail", "hooks"]
+    modules = [
+        "placing",
+        "replies",
+        "runs",
+        "ladder",
+        "spans",
+        "streaks",
+        "usage",
+        "links",
+        "tail",
+        "hooks",
+    ]
     modules += ["reporting", "sessions", "openai.api", "openai.responses", "process", "scope"]
     for name in modules:
         module = sys.modules[f"loopfuse.{name}"]

@@ -65,7 +65,7 @@ def read_items(items: Any) -> Iterator[Message]:
     said: list[str] = []
     calls: list[ToolCall] = []
     for item in map(fields, reversed(items)):
-        role, call_id = item.get("role"), item.get("call_id")
+        role, call_id = item.get("role"), text(item.get("call_id"))
         is_result = bool(call_id) and text(field(item, "type")).endswith("_output")
         # Two messages in a row with no call after them are two agents' turns.
         if (said or calls) and (is_result or (role and (role != "assistant" or not calls))):

@@ -1,0 +1,95 @@
+"""What follows from a model's reply: its cost, and the index by which the next call finds it."""
+
+import time
+
+from opentelemetry.trace import Span
+
+from loopfuse import ladder, placing, scope, spans, streaks
+from loopfuse.faults import warn_once
+from loopfuse.links import reply_key
+from loopfuse.placing import Placed
+from loopfuse.request import Reply, Request
+from loopfuse.runtime import Runtime
+from loopfuse.usage import estimate
+from loopfuse_core.pricing import Usage
+from loopfuse_core.step import MAIN_BRANCH, Ending, Spend
+
+_MAX_BLOCKED_CALLS = 64
+
+
+def record(
+    runtime: Runtime, placed: Placed, reply: Reply, error: BaseException | None, span: Span | None
+) -> None:
+    request, turn, now = placed.request, placed.turn, time.time()
+    session, is_turn = turn.session, request.is_turn
+    usage = reply.usage or estimate(request, reply, turn)
+    cost = _cost(runtime, request, reply, usage, now)
+    sent, got = usage.input_tokens, usage.output_tokens
+    with runtime.lock:
+        turn.tokens = sent + got
+        session.unpriced |= cost is None
+        if is_turn and reply.choices:
+            _remember(runtime, placed, reply, now)
+        ladder.observe(
+            runtime, session, Spend(now, turn.branch, placed.depth, sent, got, cost, is_turn)
+        )
+        if turn.reply and not error:
+            _conclude(runtime, placed, now)
+        if span:
+            runtime.reporter.attach(session, span)
+    if span:
+        spans.describe_reply(span, reply, usage, cost, error)
+
+
+def _cost(
+    runtime: Runtime, request: Request, reply: Reply, usage: Usage, now: float
+) -> float | None:
+    if not (usage.input_tokens or usage.output_tokens):
+        return 0.0
+    model = reply.model or request.model
+    cost = runtime.pricer.cost(
+        model,
+        usage,
+        provider=request.provider,
+        api_url=request.api_url,
+        requested_model=request.model,
+        service_tier=reply.service_tier,
+        at=now,
+    )
+    if cost is None:
+        message = "no price is known for the model %r. Add one under [prices] in the policy."
+        warn_once(("price", model), message, model)
+    return cost
+
+
+def _remember(runtime: Runtime, placed: Placed, reply: Reply, now: float) -> None:
+    turn, session = placed.turn, placed.turn.session
+    turn.reply, turn.ended_at, session.latest = reply.choices[0], now, turn
+    keys: set[object] = set(map(reply_key, reply.choices))
+    if reply.id:
+        keys.add(reply.id)
+    blocked = turn.parent.blocked if turn.parent else ()
+    for call in turn.reply.calls:
+        if blocked or call.name in scope.tool_names:
+            key = runtime.reader.call_key(call.name, call.arguments)
+            keys.add(("call", key))
+            if key in blocked:
+                session.blocked_calls = [*session.blocked_calls, call][-_MAX_BLOCKED_CALLS:]
+    if turn.parent:
+        turn.parent.children += 1
+    if not turn.reply.calls and (prompt := placed.tail.at(0)) and prompt.role == "user":
+        turn.prompt = len(prompt.text), hash(prompt.text)
+    runtime.links.add(turn, list(keys))
+    if placed.frame.lane is not None:
+        placing.join_lane(turn, placed.frame.lane)
+
+
+def _conclude(runtime: Runtime, placed: Placed, now: float) -> None:
+    turn = placed.turn
+    if evidence := streaks.extend(turn, placed.before, placed.request, placed.at):
+        ladder.stop_for(runtime, turn, "repeat", evidence)
+    # Where no block or invocation marks a run's end, an answer after tool results does.
+    newest = placed.tail.at(0)
+    answered = newest and newest.role == "tool" and turn.reply and not turn.reply.calls
+    if answered and turn.branch == MAIN_BRANCH and not (scope.entry.get() or placed.frame.root):
+        ladder.observe(runtime, turn.session, Ending(now, ladder.status(turn.session)))
