@@ -78,7 +78,7 @@ class Root:
     def _report(self, span: trace.Span, error: BaseException | None) -> None:
         session = self.entry.session
         span.set_attributes(spans.identify(session))
-        if self.paused or isinstance(error, GeneratorExit):
+        if (self.paused and error is None) or isinstance(error, GeneratorExit):
             return
         if error:
             spans.describe_error(span, error)

@@ -44,6 +44,7 @@ class _Carrier(Block):
         self._inner.end(error)
 
 
+@contained
 def carry(turn: Turn) -> None:
     if turn.session.stop:
         return
@@ -110,5 +111,6 @@ def _is_one_model(runnable: Any) -> bool:
     return hasattr(runnable, "generate_prompt") if inner is None else _is_one_model(inner)
 
 
+@contained
 def _place() -> tuple[Invocation | None, int]:
     return invocation.current(), scope.tool_depth.get()

@@ -4,6 +4,7 @@ Nodes that follow one another share their graph's lane, and so does a sub-graph 
 runs. Of the tasks in one step only one keeps it: the others are parallel work, each with its own.
 """
 
+import sys
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -11,6 +12,7 @@ from typing import Any
 from langchain_core.runnables.config import var_child_runnable_config
 
 from loopfuse import scope, tool_gate
+from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
 from loopfuse.frameworks import blocks, invocation
 from loopfuse.frameworks.invocation import AGENT, WORKFLOW, Invocation, Root
@@ -53,6 +55,11 @@ class _GraphRun(Invocation):
             here.lane, here.task = f"{self.lane} {here.visit}", here.visit
         return here
 
+    def end(self, error: BaseException | None) -> None:
+        if self.is_root and steers(error):
+            self.root.paused, error = True, None
+        super().end(error)
+
     def _keeps_lane(self, task: Mapping[str, Any], visit: str) -> bool:
         kind, index, *_ = task.get("langgraph_path") or ("", "")
         if kind == "__pregel_push" and index != 0:
@@ -61,6 +68,12 @@ class _GraphRun(Invocation):
 
     def _lends_lane(self, visit: str, borrower: str) -> bool:
         return self._run_in_lane.setdefault(visit, borrower) == borrower
+
+
+def steers(error: BaseException | None) -> bool:
+    """Interrupts, drains and handoffs to a parent graph are exceptions too, but not failures."""
+    signal = getattr(sys.modules.get("langgraph.errors"), "GraphBubbleUp", ())
+    return isinstance(error, signal) and not isinstance(error, SessionStopped)
 
 
 def stream(wrapped: Wrapped, graph: Any, args: Any, kwargs: Any) -> Any:

@@ -1,6 +1,5 @@
 """Tools. One that is not to run is answered, so that the history stays valid."""
 
-import sys
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -15,6 +14,7 @@ from loopfuse.faults import contained
 from loopfuse.frameworks import invocation
 from loopfuse.frameworks.blocks import Block
 from loopfuse.frameworks.wiring import argument
+from loopfuse.langchain.graphs import steers
 from loopfuse.tool_gate import ToolRun
 
 Wrapped = Callable[..., Any]
@@ -28,10 +28,7 @@ class _Running(Block):
         self._run.__enter__()
 
     def leave(self, error: BaseException | None) -> None:
-        # Interrupts and handoffs to a parent graph are exceptions too, but not failures.
-        signal = getattr(sys.modules.get("langgraph.errors"), "GraphBubbleUp", ())
-        steers = isinstance(error, signal) and not isinstance(error, SessionStopped)
-        self._run.__exit__(None, None if steers else error, None)
+        self._run.__exit__(None, None if steers(error) else error, None)
 
 
 def run(wrapped: Wrapped, tool: Any, args: Any, kwargs: Any) -> Any:

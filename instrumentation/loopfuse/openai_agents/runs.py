@@ -34,7 +34,9 @@ class _AgentRun(Invocation):
 
 def run(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
     async def work() -> Any:
-        return _noting_pause(await wrapped(*args, **kwargs))
+        result = await wrapped(*args, **kwargs)
+        _note_pause(result)
+        return result
 
     return blocks.call_async(partial(_begin, args, kwargs), work)
 
@@ -60,10 +62,15 @@ def run_streamed(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
 
 def begin_turn(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
     """The Runner looks up the agent's model before each turn."""
-    if isinstance(agent_run := invocation.current(), _AgentRun):
-        agent_run.agent = text(field(argument(args, kwargs, 0, "agent"), "name"))
-        agent_run.turns += 1
+    _note_turn(argument(args, kwargs, 0, "agent"))
     return wrapped(*args, **kwargs)
+
+
+@contained
+def _note_turn(agent: Any) -> None:
+    if isinstance(agent_run := invocation.current(), _AgentRun):
+        agent_run.agent = text(agent.name)
+        agent_run.turns += 1
 
 
 @contained
@@ -83,18 +90,18 @@ def _conversation(options: Any) -> str:
     )
 
 
-def _noting_pause(result: Any) -> Any:
-    agent_run = invocation.current()
+@contained
+def _note_pause(result: Any, agent_run: Invocation | None = None) -> None:
+    agent_run = agent_run or invocation.current()
     if agent_run and field(result, "interruptions"):
         agent_run.root.paused = True
-    return result
 
 
 @contained
 def _end_with_task(agent_run: _AgentRun, result: Any) -> None:
     @contained
     def end(task: Task[Any]) -> None:
-        agent_run.root.paused |= bool(field(result, "interruptions"))
+        _note_pause(result, agent_run)
         agent_run.end(CancelledError() if task.cancelled() else task.exception())
 
     result.run_loop_task.add_done_callback(end)

@@ -186,6 +186,15 @@ def test_a_stop_inside_a_tool_leaves_the_callers_history_valid(direct):
     assert not unanswered(messages)
 
 
+def test_an_app_that_starts_the_same_loop_again_and_again_is_slowed(monkeypatch):
+    waits, graph = [], agent(Scripted(), [fetch_order])
+    monkeypatch.setattr("loopfuse.gate.time.sleep", waits.append)
+    for _ in range(6):
+        with pytest.raises(SessionStopped):
+            graph.invoke(ASK)
+    assert [wait for wait in waits if wait >= 1] == [2, 4]
+
+
 def test_a_node_may_catch_the_stop_and_fall_back():
     llm = Scripted(script=delegating)
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 from langchain_core.tools import tool
 
-from loopfuse import SessionStopped, gate, process, testing, tool_gate
+from loopfuse import SessionStopped, gate, ladder, process, testing, tool_gate
 from loopfuse.frameworks import invocation, sending, wiring
 from loopfuse.langchain import chains, graphs, messages, models, streams, tools
 from tests.app.langchain import paths
@@ -43,7 +43,7 @@ def test_each_path_is_the_same_with_and_without_us(name, fails, model, provider,
 HOOKS = [
     (process, "runtime"),
     (gate.ModelCall, "__init__"),
-    (gate.ModelCall, "_account"),
+    (ladder, "observe"),
     (tool_gate.ToolRun, "__init__"),
     (wiring.importlib, "import_module"),
     (invocation, "root_for"),
@@ -53,6 +53,7 @@ HOOKS = [
     (sending.Sending, "__init__"),
     (chains, "_is_one_model"),
     (chains, "_bound"),
+    (invocation, "current"),
     (graphs._GraphRun, "_keeps_lane"),
     (messages, "read_message"),
     (messages, "reply_of"),
@@ -139,6 +140,30 @@ def test_an_async_stream_still_open_at_shutdown_logs_nothing_more(name, model, p
     without = complaints()
     with testing.watching(tracer_provider=provider):
         assert complaints() <= without
+
+
+def test_a_cancelled_run_ends_every_span(spans, caplog):
+    async def main():
+        running = asyncio.Event()
+
+        @tool
+        async def list_rows(page: int) -> str:
+            """List one page of rows."""
+            running.set()
+            return await asyncio.Future()
+
+        task = asyncio.create_task(agent(Scripted(), [list_rows]).ainvoke(ASK))
+        await running.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+
+    asyncio.run(main())
+    assert [span.attributes.get("error.type") for span in spans()] == [
+        None,
+        *["CancelledError"] * 2,
+    ]
+    assert not caplog.records
 
 
 def test_nothing_is_patched_after_uninstrument(provider):

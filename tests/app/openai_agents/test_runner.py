@@ -327,6 +327,7 @@ HOOKS = [
     (invocation.Root, "_report"),
     (invocation.Invocation, "place"),
     (runs, "_conversation"),
+    (invocation, "current"),
     (runs, "text"),
     (runs, "field"),
     (models, "isinstance"),
