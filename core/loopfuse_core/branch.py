@@ -4,7 +4,7 @@ import msgspec
 
 from loopfuse_core.episode import Episode
 from loopfuse_core.memory import ECHO, FRESH, IDLE, Memory, News
-from loopfuse_core.policy import Profile
+from loopfuse_core.policy import Loops, Profile
 from loopfuse_core.step import Form, Spend, Step
 
 PERSON_S = 2.0
@@ -28,7 +28,7 @@ class Branch:
         self.heeded = False
         """The last Step was the progress that a nudge had asked for."""
         self.last = _NO_STEP
-        """The last Step that was not idle."""
+        """The last Step, idle ones between two others aside."""
         self.tools: tuple[str, ...] = ()
         """Of the last Step that called any."""
 
@@ -41,15 +41,12 @@ class Branch:
         news = self.memory.grade(step, step.agent != self.last.agent)
         if step.progress or not step.calls or profile.tools:
             news = self._overrule(step, news, profile)
-        episode = self.episode
-        if news is ECHO and episode and episode.is_paced(step, profile.loops):
-            news = FRESH  # A poll whose answer moves.
         if news >= ECHO:
-            self._worsen(step, news).record(step, turn, spend)
-        elif episode and news is not IDLE:
-            self._ease(episode, step, news)
+            news = self._worsen(step, news, turn, spend, profile.loops)
+        if news < ECHO and self.episode:
+            self._ease(self.episode, step, news, profile.loops)
         self.memory.remember(step)
-        if news is not IDLE:
+        if news is not IDLE or step.action == self.last.action:
             self.last = step
         return news >= ECHO
 
@@ -84,20 +81,36 @@ class Branch:
         limits = [profile.tools.get(call.tool) for call in step.calls]
         return IDLE if limits and all(own and own.exempt for own in limits) else news
 
-    def _worsen(self, step: Step, news: News) -> Episode:
-        episode = self.episode = self.episode or Episode(self.last.waited_s)
-        episode.identical = episode.identical + 1 if step.outcome == self.last.outcome else 1
+    def _worsen(self, step: Step, news: News, turn: int, spend: Spend | None, loops: Loops) -> News:
+        episode, last = self.episode, self.last
+        if episode is None:
+            episode = self.episode = Episode()
+            episode.restart_pace(last.waited_s, loops)
+        episode.pace(step, loops)
+        if news is ECHO and episode.paced:
+            return FRESH  # A poll whose answer moves.
+        episode.identical = episode.identical + 1 if step.outcome == last.outcome else 1
         if step.failure:
-            if step.failure != episode.failure:
-                episode.failure, episode.retries, episode.varied = step.failure, 1, 0
+            takes_turns = news is News.SAME_ERROR and episode.retries and last.failure
+            if step.failure != episode.failure and not takes_turns:
+                episode.retries, episode.varied = 1, 0
+            episode.failure = step.failure
             episode.retries += 1
-            episode.varied += step.action != self.last.action
+            episode.varied += step.action != last.action
         episode.worsen(step, news, self.memory.old_thought(step))
-        return episode
+        episode.record(step, turn, spend)
+        return news
 
-    def _ease(self, episode: Episode, step: Step, news: News) -> None:
+    def _ease(self, episode: Episode, step: Step, news: News, loops: Loops) -> None:
+        if step.action == self.last.action and not step.error:
+            episode.forgive_streak()  # The poll moved or the retry worked, so repeating was right.
+            news = FRESH if self.last.error else news
+        if news is IDLE:
+            episode.waited_s += step.waited_s
+            return
         self.risk, episode.identical = 0.0, 1
         self.heeded, episode.nudged = episode.nudged, False
+        episode.restart_pace(step.waited_s, loops)
         # A deed between two tries of one failing call has evidently not mended it.
         if not (news is News.DEED and episode.retries and self._keeps_failing()):
             episode.failure, episode.retries = b"", 0

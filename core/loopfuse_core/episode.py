@@ -5,9 +5,9 @@ from loopfuse_core.policy import Loops
 from loopfuse_core.step import ErrorClass, Spend, Step
 from loopfuse_core.verdict import Action, Evidence
 
-UNSURE_WEIGHT = 0.85
+UNSURE_WEIGHT = 0.9
 """A stale Step counts 1, but less if it is only a second look, or was judged by likeness."""
-RUT_WEIGHT = 1.4
+RUT_WEIGHT = 1.5
 """Good work does read a thing twice or three times, but seldom a fourth."""
 MOST_DOUBT = 7.0
 """Second looks and short echoes add this much at most, so alone they never stop a run."""
@@ -19,7 +19,8 @@ KEPT_BY_NEW, KEPT_BY_OLD = 0.6, 0.9
 Taking off a share, not an amount, is why look-backs cannot add up over a long good run.
 """
 _PART_OLD = 1 / 3
-_OVER_BELOW = 0.3
+_STEPS_PER_PAUSE = 3
+_OVER_BELOW = 1.0
 _TURNS_SHOWN = 16
 _NAMES_SHOWN = 6
 
@@ -27,6 +28,7 @@ _NAMES_SHOWN = 6
 class Episode:
     __slots__ = (
         "agents",
+        "before_streak",
         "certain",
         "cost_usd",
         "doubt",
@@ -35,6 +37,8 @@ class Episode:
         "first_wait_s",
         "identical",
         "nudged",
+        "paced",
+        "patience",
         "retries",
         "rung",
         "stale",
@@ -43,12 +47,15 @@ class Episode:
         "turns",
         "varied",
         "waited_s",
+        "waits",
     )
 
-    def __init__(self, first_wait_s: float) -> None:
+    def __init__(self) -> None:
         self.certain = self.doubt = 0.0
+        """The two parts of the score."""
         self.identical = 1
         """Steps running with the same action and result."""
+        self.before_streak = (0.0, 0.0)
         self.failure = b""
         self.retries = self.varied = 0
         """How often that failure has come, and how often for a new action."""
@@ -56,7 +63,9 @@ class Episode:
         self.rung: Action | None = None
         self.nudged = False
         self.stale = self.tokens = 0
-        self.first_wait_s, self.waited_s = first_wait_s, 0.0
+        self.first_wait_s = self.waited_s = 0.0
+        self.waits, self.paced, self.patience = 0, False, 1.0
+        """With the two above, since the last progress."""
         self.cost_usd: float | None = 0.0
         self.turns: tuple[int, ...] = ()
         self.tools: tuple[str, ...] = ()
@@ -67,11 +76,29 @@ class Episode:
         """Stale Steps, weighted, less what progress has taken off."""
         return self.certain + min(self.doubt, MOST_DOUBT)
 
+    def pace(self, step: Step, loops: Loops) -> None:
+        """Allow more time if the agent waits between its tries, or backs off from an error."""
+        self.waited_s += step.waited_s
+        self.waits += 1
+        backs_off = step.error is ErrorClass.TRANSIENT and (
+            step.waited_s >= max(1.0, 2 * self.first_wait_s)
+        )
+        pauses = self.waited_s >= loops.pause_s * self.waits
+        self.paced = (backs_off or pauses) and step.error is not ErrorClass.INVALID_ARGUMENTS
+        self.patience = loops.patience if self.paced else 1.0
+
+    def restart_pace(self, waited_s: float, loops: Loops) -> None:
+        """The Step before a stale one may have been its pause, or merely slow work."""
+        self.first_wait_s, self.waits = waited_s, 0
+        self.waited_s = min(waited_s, _STEPS_PER_PAUSE * loops.pause_s)
+
     def worsen(self, step: Step, news: News, old_thought: float) -> None:
+        if self.identical == 2:
+            self.before_streak = self.certain, self.doubt
         if news is News.SAME_ERROR and step.brief:
             return  # Items of a batch may fail alike. Only an unbroken run of them counts.
         # Identical Steps have rules of their own, which this score must not overtake.
-        weight = 1.0 if self.identical > 1 else _weigh(step, news, old_thought)
+        weight = (1.0 if self.identical > 1 else _weigh(step, news, old_thought)) / self.patience
         if news is News.REVISIT:
             self.doubt += weight
         elif news is News.ECHO and not step.is_sampled:
@@ -79,6 +106,10 @@ class Episode:
             self.certain *= KEPT_BY_OLD  # The answer did move, which is some progress.
         else:
             self.certain += weight
+
+    def forgive_streak(self) -> None:
+        if self.identical > 1:
+            (self.certain, self.doubt), self.identical = self.before_streak, 1
 
     def ease(self, old_share: float) -> bool:
         """Take in progress. True if that ends the episode."""
@@ -89,7 +120,6 @@ class Episode:
 
     def record(self, step: Step, turn: int, spend: Spend | None) -> None:
         self.stale += 1
-        self.waited_s += step.waited_s
         self.error = step.error
         self.turns = (*self.turns[1 - _TURNS_SHOWN :], turn)
         self.tools = _with(self.tools, [call.tool for call in step.calls])
@@ -100,15 +130,6 @@ class Episode:
             self.cost_usd = None
         else:
             self.cost_usd += spend.cost_usd
-
-    def is_paced(self, step: Step, loops: Loops) -> bool:
-        """The agent waits between its tries, or backs off from an error that may pass."""
-        if step.error is ErrorClass.INVALID_ARGUMENTS:
-            return False
-        backs_off = step.error is ErrorClass.TRANSIENT and (
-            step.waited_s >= max(1.0, 2 * self.first_wait_s)
-        )
-        return backs_off or self.waited_s >= loops.pause_s * max(1, self.stale)
 
     def evidence(self, summary: str) -> Evidence:
         return Evidence(summary, self.turns, self.tools, self.tokens, self.cost_usd)

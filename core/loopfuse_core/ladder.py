@@ -36,11 +36,10 @@ def assess(
     """How near its limit the nearest rule is, and that rule."""
     loops = profile.loops
     own_limit = _own_limit(episode, profile) if profile.tools else 0
-    patience = loops.patience if episode.is_paced(step, loops) else 1
     risk, nearest = 0.0, LOOP_RULES[-1]
     for rule in LOOP_RULES:
         if limit := getattr(loops, rule.NAME):
-            share = rule.count(episode, memory, step) / ((own_limit or limit) * patience)
+            share = rule.count(episode, memory, step) / (own_limit or limit)
             if share > risk:
                 risk, nearest = share, rule
     return round(risk, 9), nearest
@@ -50,7 +49,7 @@ def climb(episode: Episode, rule: LoopRule, risk: float, step: Step, loops: Loop
     """The rung that this risk has reached, if the episode has not had it yet."""
     if risk >= 1:
         return Action.STOP
-    if risk >= BLOCK_AT and loops.block and _is_futile(episode, step, loops):
+    if risk >= BLOCK_AT and loops.block and _is_futile(episode, step):
         action = Action.BLOCK
     elif risk >= rule.NUDGE_AT and loops.nudge:
         action = Action.NUDGE
@@ -65,10 +64,10 @@ def climb(episode: Episode, rule: LoopRule, risk: float, step: Step, loops: Loop
     return action
 
 
-def _is_futile(episode: Episode, step: Step, loops: Loops) -> bool:
+def _is_futile(episode: Episode, step: Step) -> bool:
     """This very call has given one result, with no pause and nothing else done between."""
     running = episode.identical >= _LEAST_TO_BLOCK
-    return running and bool(step.calls) and not episode.is_paced(step, loops)
+    return running and bool(step.calls) and not episode.paced
 
 
 def _own_limit(episode: Episode, profile: Profile) -> int:

@@ -17,10 +17,9 @@ PARTLY = 0.1
 
 _RECORD_BYTES = 2 * HASH_BYTES
 _LEDGER_BYTES = (REMEMBERED_STEPS - 1) * _RECORD_BYTES
-_REMARKS_BYTES = REMEMBERED_STEPS * HASH_BYTES
-_WORDS = 200
-_THOUGHTS = 200
-_PASSAGES = 1200
+_FAILURES_BYTES = REMEMBERED_STEPS * HASH_BYTES
+_WORDS, _THOUGHTS, _PASSAGES = 200, 200, 1200
+"""The full sketches of 16 actions, 6 thoughts and 25 results."""
 _SENTENCE_WORDS = 8
 """An action with this many words is not repeated by chance."""
 
@@ -43,7 +42,7 @@ class News(IntEnum):
     SAME_ERROR = 6
     """An error that was seen before, but for its numbers."""
     REPEAT = 7
-    """For the third time."""
+    """An action and its result, for the third time."""
     RUT = 8
     """For the fourth time or more."""
 
@@ -58,21 +57,20 @@ _CALLS: Final = Form.CALLS
 class Memory:
     """Bytes and strings only: they are compact, and searching them runs at the speed of C."""
 
-    __slots__ = ("ledger", "passages", "remarks", "thoughts", "words")
+    __slots__ = ("failures", "ledger", "passages", "thoughts", "words")
 
     def __init__(self) -> None:
         self.ledger = b""
         """The action and the outcome of each recent Step."""
-        self.remarks = b""
-        """Recent failures."""
-        self.words = self.thoughts = ""
-        self.passages = ""
+        self.failures = b""
+        self.words = self.passages = self.thoughts = ""
+        """The recent Steps' three sketches, run together."""
 
     def grade(self, step: Step, handed_over: bool) -> News:
         asked = self.ledger.count(step.action)
         if asked and (sightings := self.ledger.count(step.outcome)):
             return News.REVISIT if sightings == 1 else News.REPEAT if sightings == 2 else News.RUT
-        if step.failure and step.failure in self.remarks:
+        if step.failure and step.failure in self.failures:
             return News.SAME_ERROR
         if step.form is not _CALLS:
             if step.form is Form.TALK:
@@ -92,7 +90,7 @@ class Memory:
             self.thoughts = self.thoughts[-_THOUGHTS:] + step.thought_sketch
         self.passages = self.passages[-_PASSAGES:] + step.result_sketch
         if step.failure:
-            self.remarks = self.remarks[-_REMARKS_BYTES:] + step.failure
+            self.failures = self.failures[-_FAILURES_BYTES:] + step.failure
 
     def old_share(self, step: Step) -> float:
         """How much of this Step's result was seen before."""

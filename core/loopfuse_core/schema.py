@@ -100,7 +100,7 @@ def _wanted(kind: inspect.Type) -> str:
         case inspect.IntType() | inspect.FloatType():
             number = "a whole number" if isinstance(kind, inspect.IntType) else "a number"
             least = f"above {kind.gt}" if kind.ge is None else f"of at least {kind.ge}"
-            return f"{number} {least} (and at most {kind.le:g})"
+            return f"{number} {least} (and at most {kind.le:,.0f})"
         case inspect.LiteralType():
             return " or ".join(f'"{value}"' for value in kind.values)
         case inspect.BoolType():

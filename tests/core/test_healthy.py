@@ -96,6 +96,36 @@ def test_backoff(error, first_s):
     assert_left_alone(rounds(8, spell))
 
 
+@pytest.mark.parametrize("lines", [0, 20, 300])
+def test_a_poll_that_moves_only_now_and_then(lines):
+    body = Writer().code(lines)
+    polls = [call("poll", {}, f"{body}\n{n // 6}%") for n in range(200)]
+    assert play(polls).stop is None
+
+
+def test_flaky_calls_that_succeed_in_the_end():
+    def item(n):
+        return [call("put", {"id": n}, "503 Service Unavailable")] * 3 + [
+            call("put", {"id": n}, "ok")
+        ]
+
+    assert play(rounds(60, item)).stop is None
+
+
+def test_a_long_paced_wait_leaves_no_debt():
+    writer = Writer()
+    pages = [call("open", {"url": n}, writer.text()) for n in range(5)]
+    polls = [call("poll", {}, "running", waited_s=6)] * 22
+    assert_left_alone(pages + polls + pages)
+
+
+def test_backoff_through_a_sleep_tool():
+    def attempt(n):
+        return [call("get", {}, "Error 429"), call("sleep", {"s": 10 + n}, "", waited_s=10 + n)]
+
+    assert_left_alone(rounds(20, attempt))
+
+
 BATCHES = {
     "by number": lambda w, n: call("archive", {"id": n, "notify": False}, {"success": True}),
     "by id": lambda w, n: call("archive", {"id": w.uuid()}, ""),

@@ -113,6 +113,11 @@ def test_varied_commands_that_lack_one_thing(error):
     assert_stopped(turns, by=12, rule="retry")
 
 
+def test_varied_tries_that_meet_two_errors_in_turn():
+    errors = ["Error: the table is locked", "Error: the disk is full"]
+    assert_stopped([call("put", {"mode": n}, errors[n % 2]) for n in range(30)], by=14)
+
+
 FILLERS = {
     "thought": lambda writer, n: call("think", {"thought": writer.text(1)}, ""),
     "echoed note": lambda writer, n: call("note", {"text": (text := writer.text(2))}, text),
@@ -251,6 +256,10 @@ def test_plain_text_protocols(command, observation):
 @pytest.mark.parametrize("result", ['{"state": "running"}', "Error 429: slow down"])
 def test_pauses_buy_patience_but_not_for_ever(result):
     assert_stopped([call("poll", {}, result, waited_s=30)] * 200, by=60, after=40)
+
+
+def test_one_slow_step_buys_no_patience():
+    assert_stopped([call("build", {}, "built", waited_s=900)] + [call("ls", {}, "a")] * 30, by=9)
 
 
 def test_good_work_earns_no_credit():

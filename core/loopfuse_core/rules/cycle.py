@@ -13,7 +13,8 @@ def count(episode: Episode, memory: Memory, step: Step) -> float:
     if period < 2:
         return 0
     # The second lap may be a check of the first, and the episode ends where a person spoke.
-    return max(episode.score, min(steps, episode.stale + period) - 2 * period)
+    beyond = min(steps, episode.stale + period) - 2 * period
+    return max(episode.score, beyond / episode.patience)
 
 
 def describe(episode: Episode, memory: Memory, step: Step) -> str:

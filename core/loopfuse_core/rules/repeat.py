@@ -9,7 +9,7 @@ WARN_AT, NUDGE_AT = 0.375, 0.5
 
 
 def count(episode: Episode, memory: Memory, step: Step) -> float:
-    return 0 if step.failure else episode.identical
+    return 0 if step.failure else episode.identical / episode.patience
 
 
 def describe(episode: Episode, memory: Memory, step: Step) -> str:

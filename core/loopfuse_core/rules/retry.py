@@ -11,7 +11,8 @@ _VARIED = 0.8
 
 
 def count(episode: Episode, memory: Memory, step: Step) -> float:
-    return episode.retries - (1 - _VARIED) * episode.varied if step.failure else 0
+    tries = episode.retries - (1 - _VARIED) * episode.varied
+    return tries / episode.patience if step.failure else 0
 
 
 def describe(episode: Episode, memory: Memory, step: Step) -> str:
