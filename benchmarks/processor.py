@@ -200,7 +200,7 @@ def api(count=1_000_000):
             connection.execute(copies, {"count": count, "start": start})
         middle = f"{start + count // 2 * 1_000_000:014x}00000000"
         searches = ("", f"before={middle}", "rule=chant", "service=svc7&rule=cycle", "session=s9")
-        paths = [f"/api/incidents?{search}" for search in (*searches, "scope=none")]
+        paths = [f"/api/incidents?{search}" for search in searches]
         with ours("--store", url) as processor:
             for path in (*paths, f"/api/incidents/{middle}", "/", "/incidents"):
                 print(f"GET {path} with {count:,} incidents: {timed_ms(processor, path):.0f} ms")

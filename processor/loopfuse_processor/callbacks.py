@@ -142,6 +142,11 @@ class Callbacks:
             else:
                 self._unstarted[endpoint] = None
 
+    def confirm(self, endpoint: Endpoint | None, session: Hashable) -> None:
+        """The app has stopped the session itself, and may well exit before it can answer."""
+        if endpoint and (letter := endpoint.outbox.get(session)) and letter.overdue:
+            letter.overdue.cancel()
+
     def announce(self, hello: Hello, now: float) -> None:
         """Greet with a new policy from here on, and at once where spans are flowing."""
         self._hello = hello

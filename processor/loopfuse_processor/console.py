@@ -28,8 +28,7 @@ MAX_LIMIT = 500
 STORE_WAIT_S = 3.0
 _RANKED_A_TIME = 500
 _ORDERS: dict[str, Callable[[Session], tuple[float, float]]] = {
-    # A halted session is past saving, so it goes below those that can still be watched.
-    "risk": lambda s: (-1.0 if s.halted else s.watch.risk, s.watch.cost_usd),
+    "risk": Session.urgency,
     "spend": lambda s: (s.watch.cost_usd, s.watch.tokens),
 }
 
@@ -92,6 +91,8 @@ class Console:
         _check_limit(limit)
         if before and not before.isalnum():
             raise Problem(400, "before must be an incident's id")
+        if scope and not session:
+            raise Problem(400, "scope narrows a search by session: give both, or search by service")
         equal = {"rule": rule, "service": service, "scope": scope, "session": session}
         try:
             return await self._keeper.read(lambda store: store.incidents(limit, before, **equal))

@@ -1,7 +1,9 @@
 """The real Judge and Engine, fed by a network that drops, doubles and reorders."""
 
+from copy import deepcopy
 from dataclasses import dataclass, field
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from opentelemetry.metrics import NoOpMeter
@@ -136,3 +138,18 @@ def test_doubles_and_brief_disorder_change_no_verdict(data):
     in_order = verdicts(reports)
     assert len(in_order) == 1
     assert verdicts(data.draw(st.permutations(reports * 2))) == in_order
+
+
+@pytest.mark.parametrize("was_resumed", [False, True])
+def test_a_replicas_later_stop_for_a_loop_replaces_an_operators_only_after_a_resume(was_resumed):
+    (here, sent), (replica, _), writer = assemble(), assemble(), Writer("127.0.0.1:1/a", KEY[1])
+    deliver(here, [writer.report()], 1, 0)
+    here.stop(KEY, 10)
+    if was_resumed:
+        replica.adopt(deepcopy(here.stops.holds[KEY]))
+        replica.resume(replica.stops.active(KEY), 11)
+    replica.stops.generations.saw(here.stops.holds[KEY].generation)
+    deliver(replica, [writer.report(*failing_turns(at=12))], 12, 0)
+    here.adopt(replica.stops.active(KEY))
+    assert here.stops.active(KEY).by_operator is not was_resumed
+    assert any(isinstance(order, Resume) for order in sent) is was_resumed

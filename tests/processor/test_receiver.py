@@ -119,6 +119,10 @@ def test_forged_spans_are_counted_and_cost_the_batch_nothing(processor, app, oth
         (b"", "text/plain", "identity", 415),
         (bytes(LIMIT + 1), PROTOBUF, "identity", 413),
         (gzip.compress(bytes(LIMIT)) * 500, PROTOBUF, "gzip", 413),
+        (b"\n\0" * 500_001, PROTOBUF, "identity", 413),
+        (b"\n\x04\x12\x02\x12\0" * 170_000, PROTOBUF, "identity", 413),
+        (b"\n\xff" * 600_000, PROTOBUF, "identity", 400),
+        (b"[" * 1_000_001, JSON, "identity", 413),
         (b" " * (LIMIT // 4 + 1), JSON, "identity", 413),
     ],
     ids=lambda value: None if isinstance(value, str | int) else f"{len(value)}B",
@@ -142,6 +146,14 @@ def test_a_bad_grpc_request_is_refused(processor, body, code):
     with pytest.raises(grpc.RpcError) as refusal:
         call(processor, body, compression=grpc.Compression.Gzip)
     assert refusal.value.code().name == code
+
+
+def test_a_report_is_found_wherever_it_is_among_the_attributes(processor, app):
+    sealed = wire.seal_report(app.writer().report(*failing_turns()), KEYS.current)
+    others = {f"a{n}": wire.REPORT for n in range(3)}
+    spans = [span(others), span({"first": 1, wire.REPORT: sealed, **others})]
+    assert not export(processor, request(spans)).HasField("partial_success")
+    app.wait_for(wire.Stop)
 
 
 def test_a_span_that_is_not_protobuf_is_rejected_alone(processor):

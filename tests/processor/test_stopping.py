@@ -4,6 +4,7 @@ import socket
 import time
 
 import pytest
+from msgspec.structs import replace
 
 from loopfuse_core.keys import Keyring
 from loopfuse_core.policy import Policy
@@ -161,6 +162,15 @@ def test_a_wait_past_its_limit_is_released(processor, app):
     send(processor, app.writer().report(Wait(time.time(), 7, "", "nobody", limit_s=0.1)))
     verdict = app.wait_for(Stop).verdict
     assert (verdict.rule, verdict.wait_id) == ("deadlock", 7)
+
+
+def test_a_wait_whose_end_may_be_lost_stops_nothing(processor, app):
+    ended, still_waiting = app.writer(), app.writer()
+    wait = Wait(time.time(), 7, "", "nobody", limit_s=0.3)
+    begun, _lost = ended.report(wait), ended.report(replace(wait, ended=True))
+    send(processor, begun, ended.report(spend(), urgent=True), still_waiting.report(wait))
+    app.wait_for(Stop, still_waiting.session)
+    assert stop_of(processor, ended) is None
 
 
 def test_orders_are_signed_with_the_key_that_the_app_holds(processor):

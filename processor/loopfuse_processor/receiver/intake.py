@@ -21,13 +21,14 @@ from loopfuse_core.keys import Keyring
 from loopfuse_core.wire import SCOPE_NAME, Refused, Report, open_report
 from loopfuse_processor.dialects import MARKERS
 from loopfuse_processor.receiver import schema
+from loopfuse_processor.receiver.census import MAX_PARTS, has_too_many_parts
 from loopfuse_processor.sessions.foreign import Onlooker
 from loopfuse_processor.sessions.judge import Arrival, Judge
 from loopfuse_processor.sessions.session import MAX_NAME_CHARS
 from loopfuse_processor.settings import bears
 from loopfuse_processor.telemetry.metrics import Metrics
 
-MAX_REPORT_BYTES = 2**20
+MAX_RESOURCE_BYTES = 64 * 2**10
 MAX_SIGNING_INSTANCES = 50_000
 SMALL_REQUEST_BYTES = 16 * 2**10
 SLICE_S = 0.002
@@ -43,7 +44,7 @@ _ADVICE = {
     "unknown_key": "signed with another key: give the app and the processor one LOOPFUSE_SECRET",
     "bad_signature": "altered on the way, perhaps cut short by a limit on attribute length",
     "malformed": "not readable",
-    "too_large": f"with a report over 1 MiB or a name over {MAX_NAME_CHARS} characters",
+    "too_large": "over 4 MiB, or with a resource over 64 KiB or a name over 1,024 characters",
     "fault": "met a fault in the processor: see its log",
 }
 
@@ -107,6 +108,8 @@ class Intake:
 
     async def _read(self, data: bytes) -> ExportTraceServiceResponse:
         try:
+            if has_too_many_parts(data):
+                raise self.refusal("too_large", f"over {MAX_PARTS:,} spans: send smaller batches")
             request = schema.Request.FromString(data)
         except DecodeError:
             raise self.refusal("malformed", "not an OTLP ExportTraceServiceRequest") from None
@@ -121,20 +124,22 @@ class Intake:
 
     def _steps(self, request: Any, rejected: Counter[str]) -> Iterator[None]:
         """Does the work, and yields wherever it may be paused."""
+        arrived = time.time()
         for source in request.resource_spans:
-            others = []
+            resource, others = source.resource, []
             for scope in source.scope_spans:
                 if scope.scope.name != SCOPE_NAME:
                     others.append(scope)
                     continue
                 for spans in _in_steps(scope.spans, _OWN_A_STEP):
                     if self._take_own(spans, rejected):
-                        self._note_signer(source.resource)
+                        self._note_signer(resource)
                     yield
             for scope in others:
+                take = partial(self._take_foreign, resource, scope.scope.name, arrived)
                 for spans in _in_steps(scope.spans, _OTHERS_A_STEP):
                     for marked in _in_steps(self._sift(spans), _FOREIGN_A_STEP):
-                        self._take_foreign(source.resource, scope.scope.name, marked, rejected)
+                        self._each(take, marked, rejected)
                         yield
                     yield
             yield
@@ -163,8 +168,6 @@ class Intake:
 
     def _open(self, found: tuple[bytes, bytes, bytes]) -> Arrival:
         sealed, trace_id, span_id = found
-        if len(sealed) > MAX_REPORT_BYTES:
-            raise Refused("too_large")
         report, key = open_report(sealed, self._keys)
         if len(sealed) > MAX_NAME_CHARS and _longest_name(report) > MAX_NAME_CHARS:
             raise Refused("too_large")
@@ -178,20 +181,15 @@ class Intake:
         self._metrics.spans["other"] += len(spans) - len(marked)
         return marked
 
-    def _take_foreign(
-        self, resource: bytes, scope: str, marked: list[bytes], rejected: Counter[str]
-    ) -> None:
-        try:
-            if _instance(resource) not in self._signers:
-                self._onlooker.take(_decoded(resource, scope, marked), time.time())
-        except Exception as error:
-            rejected[self._cause(error)] += len(marked)
+    def _take_foreign(self, resource: bytes, scope: str, now: float, span: bytes) -> None:
+        if _instance(resource) not in self._signers:
+            self._onlooker.take(_decoded(resource, scope, span), now)
 
     def _note_signer(self, resource: bytes) -> None:
         """Its model calls are counted from its Reports, whoever else describes them."""
         try:
             instance = _instance(resource)
-        except DecodeError:
+        except (DecodeError, Refused):
             return
         self._signers[instance] = self._signers.pop(instance, None)
         if len(self._signers) > MAX_SIGNING_INSTANCES:
@@ -241,21 +239,19 @@ def _longest_name(report: Report) -> int:
 
 
 def _instance(resource: bytes) -> int:
-    return (_cached_instance if len(resource) < 2**12 else _read_instance)(resource)
+    return _read_instance(schema.bounded(resource, MAX_RESOURCE_BYTES))
 
 
+@lru_cache(maxsize=512)
 def _read_instance(resource: bytes) -> int:
-    attributes = Resource.FromString(resource).attributes
-    values = {each.key: each.value.string_value for each in attributes}
+    values = {
+        each.key: each.value.string_value for each in Resource.FromString(resource).attributes
+    }
     return hash(tuple(map(values.get, _INSTANCE_KEYS)))
 
 
-_cached_instance = lru_cache(maxsize=1_024)(_read_instance)
-
-
-def _decoded(resource: bytes, scope: str, spans: list[bytes]) -> ResourceSpans:
-    decoded = ResourceSpans(resource=Resource.FromString(resource))
-    scope_spans = decoded.scope_spans.add(scope={"name": scope})
-    for raw in spans:
-        scope_spans.spans.add().MergeFromString(raw)
+def _decoded(resource: bytes, scope: str, span: bytes) -> ResourceSpans:
+    decoded = ResourceSpans()
+    decoded.resource.MergeFromString(resource)
+    decoded.scope_spans.add(scope={"name": scope}).spans.add().MergeFromString(schema.bounded(span))
     return decoded

@@ -20,6 +20,7 @@ from loopfuse_processor.receiver.intake import RETRY_AFTER_S, Intake, TurnedAway
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 JSON_SHARE = 4
 """JSON may be a quarter of the size limit: parsed, it takes many times its size in memory."""
+MAX_JSON_OBJECTS = 1_000_000
 BODY_TIMEOUT_S = 30
 _STATUS = {"overload": 503, "malformed": 400, "unauthenticated": 401, "too_large": 413}
 
@@ -42,7 +43,7 @@ class HttpReceiver:
             return _answer(Status(message=str(refusal)), JSON, 415)
         try:
             self._intake.authenticate(request.headers.get("authorization", ""))
-            if request.url.path != "/v1/traces":
+            if request.scope["path"] != "/v1/traces":
                 return _answer(ExportTraceServiceResponse(), kind)  # Every success is empty.
             return _answer(await self._intake.export(await self._read(request, kind)), kind)
         except TurnedAway as refusal:
@@ -62,8 +63,8 @@ class HttpReceiver:
                 return bytes(body)
             async with self._unpacking:  # One at a time bounds the memory that this takes.
                 return await asyncio.to_thread(_unpack, bytes(body), encoding, kind, limit)
-        except OverflowError:
-            message = f"over the limit of {limit:,} bytes, uncompressed: send smaller batches"
+        except OverflowError as passed:
+            message = f"over the limit of {passed}: send smaller batches"
             raise self._intake.refusal("too_large", message) from None
         except (TimeoutError, ClientDisconnect):
             raise self._intake.refusal("malformed", "the body did not arrive") from None
@@ -74,13 +75,13 @@ class HttpReceiver:
 
     async def _receive(self, request: Request, body: bytearray, limit: int) -> None:
         if int(request.headers.get("content-length", 0)) > limit:
-            raise OverflowError
+            raise OverflowError(f"{limit:,} bytes, uncompressed")
         async with asyncio.timeout(BODY_TIMEOUT_S):
             async for chunk in request.stream():
                 body += chunk
                 self._buffered_bytes += len(chunk)
                 if len(body) > limit:
-                    raise OverflowError
+                    raise OverflowError(f"{limit:,} bytes, uncompressed")
                 if self._buffered_bytes > 2 * self._max_bytes:
                     raise self._intake.refusal("overload", "too many uploads at once")
 
@@ -89,10 +90,12 @@ def _unpack(body: bytes, encoding: str, kind: str, limit: int) -> bytes:
     if encoding == "gzip":
         body = gzip.GzipFile(fileobj=io.BytesIO(body)).read(limit + 1)
         if len(body) > limit:
-            raise OverflowError
+            raise OverflowError(f"{limit:,} bytes, uncompressed")
     elif encoding != "identity":
         raise ValueError("the only Content-Encoding taken is gzip")
     if kind == JSON:
+        if body.count(b"{") + body.count(b"[") > MAX_JSON_OBJECTS:
+            raise OverflowError(f"{MAX_JSON_OBJECTS:,} JSON objects")
         return parse_traces(msgspec.json.decode(body or b"{}")).SerializeToString()
     return body
 

@@ -8,7 +8,9 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from loopfuse_core.wire import REPORT
+from loopfuse_core.wire import REPORT, Refused
+
+MAX_SPAN_BYTES = 4 * 2**20
 
 _SCHEMA = """
 name: "lazy.proto" syntax: "proto3"
@@ -45,9 +47,15 @@ def sealed_report(raw_span: bytes) -> tuple[bytes, bytes, bytes] | None:
     """A span's Report if it has one, and its trace id and span id."""
     if not holds(raw_span, _REPORT_KEY):
         return None
-    span = Span.FromString(raw_span)
+    span = Span.FromString(bounded(raw_span))
     sealed = span.attributes[REPORT].string_value
     return (sealed, span.trace_id, span.span_id) if sealed else None
+
+
+def bounded(raw: bytes, limit: int = MAX_SPAN_BYTES) -> bytes:
+    if len(raw) > limit:
+        raise Refused("too_large")
+    return raw
 
 
 def holds(raw: bytes, marker: bytes) -> bool:

@@ -97,13 +97,16 @@ class Judge:
     def adopt(self, hold: Hold) -> None:
         """Take over a stop, or its lifting, from the store: an earlier life's, or a replica's."""
         known = self.stops.holds.get(hold.key)
-        if known is None or hold.generation > known.generation:
-            if known and known.lasts and not hold.by_operator:
+        if known and hold.generation <= known.generation:
+            return
+        if known and known.lasts and not hold.by_operator:
+            if hold.resumed < known.generation:
                 # The other replica had not heard of the operator's stop, which outranks its own.
                 self.stops.generations.saw(hold.generation)
                 self._apply(replace(known, generation=self.stops.generations.next()))
-            else:
-                self._apply(hold, save=False)
+                return
+            self._apply(replace(known, generation=hold.resumed, lifted=True), save=False)
+        self._apply(hold, save=False)
 
     def _apply(self, hold: Hold, *, save: bool = True) -> None:
         session = self.table.live.get(hold.key)
@@ -179,8 +182,11 @@ class Judge:
                 self.table.end_run(session, event.status.value)
             case Gap():
                 self._metrics.gaps[()] += 1
-            case Wait():  # Its limit is checked against this process's clock.
-                event = replace(event, at=writer.our_time(event.at))
+                for wait in writer.waits:  # Its end may be among what was lost.
+                    self._rare_event(session, writer, replace(wait, ended=True))
+            case Wait():
+                writer.note_wait(event)
+                event = replace(event, at=writer.our_time(event.at))  # Our clock ends it.
         return self.table.engine.observe(session.watch, event)
 
     def _opening(self, session: Session, writer: Writer, opening: Opening) -> None:
@@ -221,6 +227,7 @@ class Judge:
                 return
             if is_apps:
                 self.table.engine.observe(session.watch, verdict)
+                self._callbacks.confirm(writer.endpoint, session.key)
             if opening is not None or writer.latest_run > writer.run:
                 self._run_is_over(session, verdict, is_apps=is_apps)
                 return

@@ -6,6 +6,7 @@ from msgspec.structs import astuple
 
 from loopfuse_core.engine import Watch
 from loopfuse_core.order import Sequencer
+from loopfuse_core.step import Wait
 from loopfuse_core.verdict import Verdict
 from loopfuse_processor.callbacks import Endpoint
 from loopfuse_processor.records import (
@@ -20,6 +21,7 @@ from loopfuse_processor.telemetry.metrics import Usage
 
 MAX_NAME_CHARS = 1_024
 MAX_WRITERS = 64
+MAX_OPEN_WAITS = 256
 MAX_VERDICTS = 4
 MAX_CURVE_POINTS = 32
 
@@ -30,13 +32,14 @@ SessionKey = tuple[str, str]
 class Writer(Sequencer):
     """One process's part in a session."""
 
-    __slots__ = ("endpoint", "id", "step_ids", "told", "usage")
+    __slots__ = ("endpoint", "id", "step_ids", "told", "usage", "waits")
 
     def __init__(self, id: int, run: int, usage: Usage) -> None:
         super().__init__(run)
         self.id = id
         self.usage = usage
         self.step_ids = array("Q")
+        self.waits: tuple[Wait, ...] = ()
         self.endpoint: Endpoint | None = None
         self.told: tuple[float, int] | None = None
         """The time of the stop that it was last sent, and the run that was named."""
@@ -44,10 +47,16 @@ class Writer(Sequencer):
     def our_time(self, at: float) -> float:
         return at - self.endpoint.clock_ahead_s if self.endpoint else at
 
+    def note_wait(self, wait: Wait) -> None:
+        others = [each for each in self.waits if each.id != wait.id]
+        self.waits = tuple(others if wait.ended else [*others, wait])[-MAX_OPEN_WAITS:]
+
 
 class Session:
     __slots__ = (
         "_curve",
+        "_risk",
+        "_risk_of",
         "halted",
         "key",
         "last_seen_at",
@@ -88,6 +97,7 @@ class Session:
         self.run_turns = self.run_tool_calls = self.unpriced_calls = self.nudges_counted = 0
         self.turns_to_point = 1
         self._curve = array("d")
+        self._risk = self._risk_of = 0.0
 
     def precedes_run(self, writer: Writer, at: float) -> bool:
         """Whether an event is from before this run. One writer's own order needs no clock."""
@@ -104,6 +114,13 @@ class Session:
             curve = self._curve = sum(kept, array("d"))
         curve.extend((watch.turns, watch.tokens, watch.cost_usd))
         self.turns_to_point = 2 ** (watch.turns // MAX_CURVE_POINTS).bit_length()
+
+    def urgency(self) -> tuple[float, float]:
+        """For ranking. A halted session is past saving, so it goes below those that are not."""
+        # Most sessions have not moved since the last ranking, and risk is slow to work out.
+        if self._risk_of != (changed_at := max(self.last_seen_at, self.opened_at)):
+            self._risk, self._risk_of = self.watch.risk, changed_at
+        return -1.0 if self.halted else self._risk, self.watch.cost_usd
 
     def remember(self, verdict: Verdict) -> None:
         self.verdicts = (*self.verdicts, verdict)[-MAX_VERDICTS:]

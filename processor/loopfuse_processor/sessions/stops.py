@@ -43,6 +43,8 @@ class Hold(Struct):
     run: int = 0
     """With `writer`, whose event decided it."""
     lifted: bool = False
+    resumed: int = 0
+    """The generation at which an operator's stop was last lifted, for a replica that missed it."""
     endpoints: dict[str, str] = {}
     """The processes that took part, with their key ids: a resume must find them after a restart."""
 
@@ -120,6 +122,10 @@ class Stops:
         """Put a stop, or its lifting, in force and tell every process that it concerns."""
         self.generations.saw(hold.generation)
         earlier = self._remove(hold.key)
+        if hold.lifted and hold.by_operator:
+            hold.resumed = hold.generation
+        elif earlier:
+            hold.resumed = max(hold.resumed, earlier.resumed)
         if earlier and not earlier.lifted:
             hold.endpoints = earlier.endpoints | hold.endpoints
         self._add(hold)

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec import Struct
 from msgspec.structs import asdict
-from starlette.requests import Request
+from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
@@ -85,13 +85,13 @@ def _calling(
 async def _arguments(request: Request, shape: type[T]) -> T:
     try:
         if request.method == "POST":
-            return msgspec.json.decode(await read_body(request), type=shape)
+            return msgspec.json.decode(await _read_body(request), type=shape)
         return msgspec.convert(dict(request.query_params), shape, strict=False)
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, ClientDisconnect) as error:
         raise Problem(400, str(error)) from None
 
 
-async def read_body(request: Request) -> bytes:
+async def _read_body(request: Request) -> bytes:
     body = b""
     async for chunk in request.stream():
         body += chunk
