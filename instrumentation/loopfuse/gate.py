@@ -18,14 +18,15 @@ from types import TracebackType
 
 from opentelemetry import context, trace
 
-from loopfuse import hooks, ladder, placing, process, replies, scope, spans
+from loopfuse import hooks, ladder, process, replies, scope, spans
 from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
 from loopfuse.partial import MAX_ATTEMPTS, Partial, Trail
-from loopfuse.placing import Placed
 from loopfuse.request import Reply, Request
 from loopfuse.runtime import Runtime
-from loopfuse.sessions import Stop
+from loopfuse.sessions import placing
+from loopfuse.sessions.placing import Placed
+from loopfuse.sessions.state import Stop
 from loopfuse_core.rules.chant import Chant
 
 _FREE_RESTARTS = 3

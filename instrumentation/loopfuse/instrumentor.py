@@ -5,8 +5,9 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
-from loopfuse import baggage, langchain, openai, openai_agents, process
+from loopfuse import langchain, openai, openai_agents, process
 from loopfuse.patching import Patches
+from loopfuse.sessions import baggage
 
 
 class LoopfuseInstrumentor(BaseInstrumentor):

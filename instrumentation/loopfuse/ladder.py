@@ -8,10 +8,10 @@ from loopfuse import advice
 from loopfuse.errors import SessionStopped, stop_type
 from loopfuse.faults import logger
 from loopfuse.hooks import Notice
-from loopfuse.links import Turn
 from loopfuse.partial import Partial
 from loopfuse.runtime import Runtime
-from loopfuse.sessions import Session, Stop
+from loopfuse.sessions.links import Turn
+from loopfuse.sessions.state import Session, Stop
 from loopfuse_core.message import Message
 from loopfuse_core.step import Opening, Status, Step
 from loopfuse_core.verdict import Action, Evidence, Verdict

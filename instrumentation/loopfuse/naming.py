@@ -6,11 +6,12 @@ from typing import Self
 
 from opentelemetry.trace import Span
 
-from loopfuse import baggage, ladder, placing, process, scope, spans
+from loopfuse import ladder, process, scope, spans
 from loopfuse.canonical import canonical
 from loopfuse.faults import contained
 from loopfuse.scope import Entry
-from loopfuse.sessions import Session, session_id
+from loopfuse.sessions import baggage, placing
+from loopfuse.sessions.state import Session, session_id
 from loopfuse_core.step import Ending, Status
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from loopfuse import advice
-from loopfuse.tail import Exchange
+from loopfuse.sessions.tail import Exchange
 from loopfuse_core.history import StepReader
 from loopfuse_core.message import Message, ToolCall
 

@@ -4,12 +4,13 @@ import time
 
 from opentelemetry.trace import Span
 
-from loopfuse import ladder, placing, scope, spans, streaks
+from loopfuse import ladder, scope, spans
 from loopfuse.faults import warn_once
-from loopfuse.links import reply_key
-from loopfuse.placing import Placed
 from loopfuse.request import Reply, Request
 from loopfuse.runtime import Runtime
+from loopfuse.sessions import placing, streaks
+from loopfuse.sessions.links import reply_key
+from loopfuse.sessions.placing import Placed
 from loopfuse.usage import estimate
 from loopfuse_core.pricing import Usage
 from loopfuse_core.step import MAIN_BRANCH, Ending, Spend

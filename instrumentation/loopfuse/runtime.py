@@ -11,10 +11,10 @@ from opentelemetry import metrics, trace
 from opentelemetry.sdk.resources import Resource
 
 from loopfuse.faults import contained, logger
-from loopfuse.links import Links
 from loopfuse.process import Setup
-from loopfuse.reporting import Reporter
-from loopfuse.sessions import Session, Sessions
+from loopfuse.reporting.reporter import Reporter
+from loopfuse.sessions.links import Links
+from loopfuse.sessions.state import Session, Sessions
 from loopfuse_core import host, pricing, wire
 from loopfuse_core.engine import Engine
 from loopfuse_core.history import StepReader

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from loopfuse.gate import ModelCall
-    from loopfuse.links import Turn
-    from loopfuse.sessions import Session
+    from loopfuse.sessions.links import Turn
+    from loopfuse.sessions.state import Session
 
 
 @dataclass(slots=True, eq=False)

@@ -5,10 +5,10 @@ from opentelemetry.trace import Span, SpanKind, StatusCode
 from opentelemetry.util.types import AttributeValue
 
 from loopfuse.faults import contained
-from loopfuse.links import Turn
 from loopfuse.request import Reply, Request
 from loopfuse.runtime import Runtime
-from loopfuse.sessions import Session
+from loopfuse.sessions.links import Turn
+from loopfuse.sessions.state import Session
 from loopfuse_core import wire
 from loopfuse_core.pricing import Usage
 

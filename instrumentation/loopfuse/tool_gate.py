@@ -15,12 +15,13 @@ from typing import Any
 
 from opentelemetry import context, trace
 
-from loopfuse import advice, ladder, placing, process, scope, spans
+from loopfuse import advice, ladder, process, scope, spans
 from loopfuse.advice import Refusal
 from loopfuse.faults import contained
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Frame
-from loopfuse.sessions import Session
+from loopfuse.sessions import placing
+from loopfuse.sessions.state import Session
 from loopfuse.statuses import status_of
 from loopfuse_core.message import Failure, ToolCall
 

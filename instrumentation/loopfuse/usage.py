@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from itertools import islice
 
-from loopfuse.links import Turn
 from loopfuse.request import Reply, Request
+from loopfuse.sessions.links import Turn
 from loopfuse_core.message import Message
 from loopfuse_core.pricing import Usage
 

@@ -8,12 +8,13 @@ from contextlib import suppress
 from types import TracebackType
 from typing import Self
 
-from loopfuse import hooks, ladder, placing, process
+from loopfuse import hooks, ladder, process
 from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
 from loopfuse.partial import Partial
 from loopfuse.runtime import Runtime
-from loopfuse.sessions import Session, session_id
+from loopfuse.sessions import placing
+from loopfuse.sessions.state import Session, session_id
 from loopfuse_core import wire
 from loopfuse_core.step import Wait
 

@@ -10,7 +10,8 @@ import threading
 import pytest
 
 import loopfuse
-from loopfuse import faults, links, process, testing
+from loopfuse import faults, process, testing
+from loopfuse.sessions import links
 from loopfuse_core import wire
 from tests.support.agents import list_rows, run_agent
 from tests.support.model_server import Say
@@ -43,21 +44,11 @@ def test_each_path_is_the_same_with_and_without_us(name, say, model, provider, e
 
 def our_functions():
     """Everything that runs under a hook, which is all but the hooks' own few lines."""
-    modules = [
-        "placing",
-        "replies",
-        "runs",
-        "ladder",
-        "spans",
-        "streaks",
-        "usage",
-        "links",
-        "tail",
-        "hooks",
-    ]
-    modules += ["reporting", "sessions", "openai.api", "openai.responses", "process", "scope"]
-    for name in modules:
-        module = sys.modules[f"loopfuse.{name}"]
+    modules = ["ladder", "replies", "spans", "usage", "hooks", "process", "scope", "recent"]
+    modules += ["sessions.", "reporting.", "openai.api", "openai.responses", "openai.usage"]
+    for name, module in list(sys.modules.items()):
+        if not name.startswith(tuple(f"loopfuse.{each}" for each in modules)):
+            continue
         owners = [module, *(kind for kind in vars(module).values() if inspect.isclass(kind))]
         for owner in owners:
             for attribute, function in list(vars(owner).items()):

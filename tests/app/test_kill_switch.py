@@ -13,7 +13,9 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import loopfuse
-from loopfuse import kill_switch, orders, process, sessions
+from loopfuse import process
+from loopfuse.kill_switch import endpoint, orders
+from loopfuse.sessions import state
 from loopfuse_core import host, wire
 from loopfuse_core.keys import Key
 from loopfuse_core.verdict import Action, Evidence, Verdict
@@ -136,7 +138,7 @@ def test_a_late_stop_does_not_end_the_next_run(chat, latest):
 def test_an_operators_stop_outlasts_a_person_and_a_flood(chat, latest, monkeypatch):
     send(stop_for(latest(), "operator"), latest())
     runtime = process.runtime()
-    for number in range(sessions.MAX_NAMED_SESSIONS + 1):
+    for number in range(state.MAX_NAMED_SESSIONS + 1):
         runtime.sessions.named("shop", str(number))
     assert chat(person=True)["decided_by"] == "operator"
     send(wire.Resume("shop", "chat", 2), latest())
@@ -204,7 +206,7 @@ def test_an_open_breaker_answers_for_its_tool_until_it_closes(latest):
 def test_a_bad_bind_address_is_refused_with_its_cause(setting, cause, seen, monkeypatch, caplog):
     monkeypatch.delenv("LOOPFUSE_SECRET")
     monkeypatch.setenv("LOOPFUSE_KILL_SWITCH", setting)
-    assert kill_switch.open_for(process.runtime()) is None
+    assert endpoint.open_for(process.runtime()) is None
     assert cause in caplog.text
 
 

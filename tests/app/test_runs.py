@@ -6,7 +6,8 @@ import pytest
 from opentelemetry.trace import SpanKind
 
 import loopfuse
-from loopfuse import gate, runs
+from loopfuse import gate
+from loopfuse.sessions import runs
 from tests.app.test_sessions import OBSERVATION, THOUGHT, ask, user
 from tests.support.agents import PROMPT, fetch_order, list_rows, outcome, run_agent
 from tests.support.model_server import by_tools

@@ -9,7 +9,7 @@ from contextlib import nullcontext
 import pytest
 
 import loopfuse
-from loopfuse import streaks
+from loopfuse.sessions import streaks
 from loopfuse_core import wire
 from tests.support.agents import PROMPT, fetch_order, list_rows, offer, outcome, run_agent
 from tests.support.model_server import Say, by_tools, call, history, tool_results

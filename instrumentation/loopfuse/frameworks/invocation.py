@@ -15,7 +15,7 @@ from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
 from loopfuse.frameworks.blocks import Block
 from loopfuse.scope import Entry, Frame
-from loopfuse.sessions import Stop
+from loopfuse.sessions.state import Stop
 
 AGENT, WORKFLOW = "invoke_agent", "invoke_workflow"
 _NAME_ATTRIBUTES = {AGENT: spans.AGENT_NAME, WORKFLOW: "gen_ai.workflow.name"}

@@ -11,7 +11,7 @@ from loopfuse.frameworks import blocks, invocation
 from loopfuse.frameworks.blocks import Block
 from loopfuse.frameworks.invocation import AGENT, WORKFLOW, Invocation, Root
 from loopfuse.frameworks.wiring import argument
-from loopfuse.links import Turn
+from loopfuse.sessions.links import Turn
 
 _carrier: ContextVar["_Carrier | None"] = ContextVar("loopfuse.carrier", default=None)
 

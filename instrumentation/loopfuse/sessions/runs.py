@@ -6,13 +6,13 @@ import time
 from opentelemetry import trace
 
 from loopfuse import ladder, scope
-from loopfuse.baggage import Relay
-from loopfuse.links import Link, Turn
 from loopfuse.request import Request
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Entry, Frame
-from loopfuse.sessions import Session
-from loopfuse.tail import Tail
+from loopfuse.sessions.baggage import Relay
+from loopfuse.sessions.links import Link, Turn
+from loopfuse.sessions.state import Session
+from loopfuse.sessions.tail import Tail
 from loopfuse_core.step import Opening
 
 PAUSE_S = 5

@@ -16,8 +16,8 @@ from opentelemetry.sdk.trace import SpanLimits, TracerProvider, sampling
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor, SpanExportResult
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
-from loopfuse import exporters
 from loopfuse.faults import contained
+from loopfuse.reporting import exporters
 from loopfuse_core import wire
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 from opentelemetry import trace
 
-from loopfuse.links import Streak, Turn
 from loopfuse.request import Request
+from loopfuse.sessions.links import Streak, Turn
 from loopfuse_core.message import Message
 from loopfuse_core.verdict import Evidence
 

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from random import Random
 
     from loopfuse.hooks import Notice
-    from loopfuse.links import Turn
     from loopfuse.partial import Trail
+    from loopfuse.sessions.links import Turn
 
 MAX_NAMED_SESSIONS = 20_000
 MAX_STOPPED_SESSIONS = 20_000

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from loopfuse.recent import Recent
 from loopfuse.request import Request
-from loopfuse.tail import Exchange, Tail
+from loopfuse.sessions.tail import Exchange, Tail
 from loopfuse_core.message import Message
 
 if TYPE_CHECKING:
-    from loopfuse.sessions import Session
+    from loopfuse.sessions.state import Session
 
 MAX_TURNS = 20_000
 _MAX_LOOKALIKES = 256

@@ -1,4 +1,4 @@
-"""Getting a session's events to the processor: on ordinary spans, and at once when it matters."""
+"""A session's events as Reports: on ordinary spans, and at once when it matters."""
 
 import os
 import time
@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING
 from opentelemetry.trace import Span
 
 from loopfuse.faults import contained
-from loopfuse.sessions import Session
+from loopfuse.sessions.state import Session
 from loopfuse_core import wire
 
 if TYPE_CHECKING:
-    from loopfuse.kill_switch import KillSwitch
+    from loopfuse.kill_switch.endpoint import KillSwitch
+    from loopfuse.reporting.uplink import Uplink
     from loopfuse.runtime import Runtime
-    from loopfuse.uplink import Uplink
 
 _RECENT_EVENTS = 40
 """Steps and Spends enough for one round of the longest cycle, when a session turns suspicious."""
@@ -102,12 +102,12 @@ class Reporter:
 
     @cached_property
     def _kill_switch(self) -> "KillSwitch | None":
-        from loopfuse import kill_switch
+        from loopfuse.kill_switch import endpoint
 
-        return kill_switch.open_for(self._runtime)
+        return endpoint.open_for(self._runtime)
 
     @cached_property
     def _uplink(self) -> "Uplink | None":
-        from loopfuse.uplink import Uplink
+        from loopfuse.reporting.uplink import Uplink
 
         return contained(Uplink)(self._runtime)

@@ -12,8 +12,8 @@ from socketserver import ThreadingTCPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-from loopfuse import orders
 from loopfuse.faults import contained, logger
+from loopfuse.kill_switch import orders
 from loopfuse.recent import Recent
 from loopfuse.runtime import Runtime
 from loopfuse_core import host, wire

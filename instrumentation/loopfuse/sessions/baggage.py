@@ -75,7 +75,7 @@ def _with_entry(context: Context | None) -> Context | None:
         return None
     import msgspec
 
-    from loopfuse import placing
+    from loopfuse.sessions import placing
 
     runtime = process.runtime()
     with runtime.lock:

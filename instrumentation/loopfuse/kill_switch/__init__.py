@@ -1,0 +1,1 @@
+"""Taking Orders from the processor."""

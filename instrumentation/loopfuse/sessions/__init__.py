@@ -1,0 +1,1 @@
+"""Which calls belong together, and what this process knows of each session."""
