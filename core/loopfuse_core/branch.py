@@ -89,7 +89,10 @@ class Branch:
         episode.pace(step, loops)
         if news is ECHO and episode.paced:
             return FRESH  # A poll whose answer moves.
-        episode.identical = episode.identical + 1 if step.outcome == last.outcome else 1
+        if step.outcome == last.outcome:
+            episode.identical += 1
+        else:  # The first of a streak may have passed as idle.
+            episode.identical = 2 if self.memory.ledger.endswith(step.outcome) else 1
         if step.failure:
             takes_turns = news is News.SAME_ERROR and episode.retries and last.failure
             if step.failure != episode.failure and not takes_turns:

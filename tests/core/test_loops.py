@@ -258,6 +258,11 @@ def test_pauses_buy_patience_but_not_for_ever(result):
     assert_stopped([call("poll", {}, result, waited_s=30)] * 200, by=60, after=40)
 
 
+def test_a_repeated_note_counts_from_its_first_time():
+    note = call("escalate", {"summary": "The customer wants a refund for the order."}, "Done")
+    assert_stopped([note] * 20, by=8, after=8, rule="repeat")
+
+
 def test_one_slow_step_buys_no_patience():
     assert_stopped([call("build", {}, "built", waited_s=900)] + [call("ls", {}, "a")] * 30, by=9)
 
