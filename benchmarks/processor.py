@@ -1,18 +1,21 @@
 """The processor's speed and memory, as a real process on loopback.
 
-    python -m benchmarks.processor [throughput] [sessions] [kill] [api] [overload] [soak]
+    python -m benchmarks.processor [throughput] [sessions] [ageing] [kill] [api] [overload] [soak]
 
 With no name, all but the ten-minute `soak` are run. Throughput is spans for each second of the
 server's CPU, on all its threads, which is what one core would give.
 """
 
 import argparse
+import gc
+import os
 import shutil
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -23,10 +26,11 @@ import psutil
 import sqlalchemy as sa
 
 from benchmarks.processor_load import BATCH_SPANS, EXPORT, Fleet, offer, send_all
-from loopfuse_core.wire import Stop
+from loopfuse_core.wire import Stop, open_report
 from loopfuse_processor.store.database import Database
 from tests.deploy.programs import Collector
 from tests.processor import traffic
+from tests.processor.assembly import assemble
 from tests.support.processor import running_processor, wait_until
 
 ROUNDS = 5
@@ -107,13 +111,21 @@ def sessions():
         print(f"throughput with 100,000 against 1,000: {statistics.median(ratios):.2f}")
         for path in ("/api/sessions", "/"):
             print(f"GET {path} with 100,000 live: {timed_ms(many, path):.0f} ms")
-    for count, turns in ((5_000, 99), (100, 10_000)):
-        with ours() as processor:
-            send_all(processor.grpc, Fleet(10).batches(20_000))
-            fleet, empty_mb = Fleet(count), resident_mb(processor.pid)
-            send_all(processor.grpc, (fleet.batch() for _ in range(count * turns // BATCH_SPANS)))
-            each_kb = (resident_mb(processor.pid) - empty_mb) * 1_000 / count
-            print(f"{count:,} sessions of {turns:,} turns: {each_kb:.1f} KB each")
+
+
+def ageing(count=10):
+    """In this process, since a few sessions are lost in the noise of a whole one's memory."""
+    (judge, _), fleet, taken = assemble(), Fleet(count, "127.0.0.1:1/a"), 0
+    Fleet(1_000).batches(3_000)  # Encoding a Step caches its text, which is not the session's.
+    tracemalloc.start()
+    for turns in (10, 50, 1_050, 10_050):
+        for _ in range(count * (turns - taken)):
+            arrival = (*open_report(fleet.sealed(), traffic.KEYS), os.urandom(16), os.urandom(8))
+            judge.take(time.time(), arrival)
+        gc.collect()
+        taken, held_bytes = turns, tracemalloc.get_traced_memory()[0]
+        print(f"a session of {turns:,} turns: {held_bytes / count / 1_000:.1f} KB")
+    tracemalloc.stop()
 
 
 class TimingSwitch(traffic.KillSwitch):
@@ -231,7 +243,9 @@ def soak(minutes=10, spans_per_s=2_000):
 
 
 if __name__ == "__main__":
-    parts = {each.__name__: each for each in (throughput, sessions, kill, api, overload, soak)}
+    parts = {
+        each.__name__: each for each in (throughput, sessions, ageing, kill, api, overload, soak)
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="|".join(parts))
     for name in parser.parse_args().names or list(parts)[:-1]:

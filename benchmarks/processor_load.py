@@ -108,18 +108,19 @@ class Fleet:
     def batches(self, spans, **mix):
         return [self.batch(**mix) for _ in range(-(-spans // BATCH_SPANS))]
 
-    def _model_span(self):
+    def sealed(self):
         turn, index = divmod(next(self._turns), len(self._writers))
         if self._lifetime_turns and (turn + index) % self._lifetime_turns == 0:
             self._writers[index] = traffic.Writer(self._endpoint)
         now, writer = time.time(), self._writers[index]
         step = replace(_STEPS[(index + turn) % len(_STEPS)], at=now, id=random.getrandbits(64))
         before = step if (turn + index) % RUN_TURNS else traffic.opening(now)
-        sealed = wire.seal_report(
-            writer.report(before, traffic.spend(1e-6, at=now)), traffic.KEYS.current
-        )
-        last_attribute = schema.Span(attributes={wire.REPORT: {"string_value": sealed.encode()}})
-        return _MODEL_SPAN + last_attribute.SerializeToString()
+        report = writer.report(before, traffic.spend(1e-6, at=now))
+        return wire.seal_report(report, traffic.KEYS.current)
+
+    def _model_span(self):
+        report = schema.Span(attributes={wire.REPORT: {"string_value": self.sealed().encode()}})
+        return _MODEL_SPAN + report.SerializeToString()  # Joined messages merge.
 
 
 def send_all(address, batches):

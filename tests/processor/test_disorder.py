@@ -6,49 +6,15 @@ from dataclasses import dataclass, field
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from opentelemetry.metrics import NoOpMeter
 
 from loopfuse_core.order import PATIENCE_S
-from loopfuse_core.policy import Policy
 from loopfuse_core.step import Spend
-from loopfuse_core.wire import Hello, Resume, Stop
-from loopfuse_processor.alerts import Alerts
-from loopfuse_processor.callbacks import Callbacks
-from loopfuse_processor.fleet.breaker import Breakers
-from loopfuse_processor.sessions.judge import Judge
-from loopfuse_processor.sessions.stops import Stops
-from loopfuse_processor.sessions.table import SessionTable
-from loopfuse_processor.settings import LOOPBACK
-from loopfuse_processor.telemetry.export import Telemetry
-from loopfuse_processor.telemetry.metrics import Metrics
+from loopfuse_core.wire import Resume, Stop
+from tests.processor.assembly import assemble
 from tests.processor.traffic import KEYS, Writer, failing_turns, healthy_turns, opening, own_stop
 
 KEY = ("shop", "s")
 RUN_S = 100
-TELEMETRY = Telemetry()
-
-
-class RecordedCallbacks(Callbacks):
-    def __init__(self, metrics):
-        super().__init__(LOOPBACK, Hello({}), metrics)
-        self.sent = []
-
-    def send(self, endpoint, order, *, decided_at=None):
-        if isinstance(order, Stop | Resume):
-            self.sent.append(order)
-
-    def broadcast(self, endpoints, order):
-        for endpoint in endpoints:
-            self.send(endpoint, order)
-
-
-def assemble():
-    policy, metrics = Policy(), Metrics(NoOpMeter("test"))
-    callbacks, alerts = RecordedCallbacks(metrics), Alerts(TELEMETRY, [])
-    stops = Stops(callbacks, KEYS, save=lambda hold: None)
-    table = SessionTable(policy, metrics, signed=True, size=10, idle_timeout_s=1e9)
-    breakers = Breakers(policy, callbacks, stops.generations, alerts)
-    return Judge(table, stops, callbacks, breakers, alerts, metrics), callbacks.sent
 
 
 @dataclass

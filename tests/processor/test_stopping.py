@@ -1,5 +1,6 @@
 """From Reports over gRPC to signed Orders, on a real processor."""
 
+import math
 import socket
 import time
 
@@ -198,6 +199,17 @@ def test_each_run_is_counted_once_with_its_status(processor, rise):
     send(processor, writer.report(opening(), *events))
     send(processor, writer.report(opening(), spend(51), Ending(time.time(), Status.OVER_BUDGET)))
     assert [count() for count in (*ended.values(), heeded)] == [1, 1, 1]
+
+
+@pytest.mark.parametrize(
+    "absurdity",
+    [{"input_tokens": -1}, {"output_tokens": 2**63}, {"cost_usd": -1.0}, {"cost_usd": math.nan}],
+)
+def test_absurd_usage_counts_as_unknown(processor, absurdity):
+    writer = Writer()
+    send(processor, writer.report(spend(), replace(spend(), **absurdity)))
+    summary = processor.get("session", id=writer.session)["summary"]
+    assert (summary["tokens"], summary["cost_usd"], summary["unpriced_calls"]) == (110, 0.01, 1)
 
 
 def test_an_outage_opens_the_breaker_and_a_success_closes_it(tmp_path, app, other_app):

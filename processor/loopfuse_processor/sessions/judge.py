@@ -23,6 +23,8 @@ from loopfuse_processor.sessions.table import SessionTable
 from loopfuse_processor.telemetry.metrics import Metrics
 
 RECENT_STEP_IDS = 32
+ABSURD = 10**10
+"""Tokens or dollars, for one call."""
 
 Arrival = tuple[Report, Key, bytes, bytes]
 """A Report, its sender's key, and the trace id and span id of the span that carried it."""
@@ -143,8 +145,9 @@ class Judge:
         observe, watch = self.table.engine.observe, session.watch
         for place, event in enumerate(events, 1):
             if type(event) is Spend:
-                verdict = observe(watch, event)
-                self.table.count_spend(session, event, writer.usage)
+                spend = _credible(event)
+                verdict = observe(watch, spend)
+                self.table.count_spend(session, spend, writer.usage)
             elif type(event) is Step:
                 verdict = self._step(session, writer, event, now)
             else:
@@ -256,6 +259,17 @@ class Judge:
                 hold = self.stops.make(session.key, verdict, by, at, writer)
                 self.stops.put(hold, session.writers.values())
         self._alerts.on_session(session, verdict, by, self.stops.state(session.key))
+
+
+def _credible(spend: Spend) -> Spend:
+    """Usage is a model server's word. One absurd figure would spoil a counter for good."""
+    if (
+        0 <= spend.input_tokens < ABSURD
+        and 0 <= spend.output_tokens < ABSURD
+        and 0 <= (spend.cost_usd or 0) < ABSURD
+    ):
+        return spend
+    return replace(spend, input_tokens=0, output_tokens=0, cost_usd=None)
 
 
 def _is_stop(event: AnyEvent) -> bool:
