@@ -77,6 +77,12 @@ def from_chat(raw: Any) -> Message:
     return Message(role, text or get("refusal") or "", calls, "", get("name") or "", attachments)
 
 
+def answers_in(after: list[Message]) -> list[Message]:
+    """Of the messages after a reply, its results. System messages are, only where none other is."""
+    answers = [message for message in after if message.role != "system"]
+    return answers or [Message("user", message.text) for message in after]
+
+
 def read_content(content: Any) -> tuple[str, tuple[str, ...]]:
     """Split content, plain or in parts, into its text and its attachments."""
     if isinstance(content, str):

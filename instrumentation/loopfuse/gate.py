@@ -29,9 +29,6 @@ from loopfuse.sessions.placing import Placed
 from loopfuse.sessions.state import Stop
 from loopfuse_core.rules.chant import Chant
 
-_FREE_RESTARTS = 3
-_LONGEST_RESTART_DELAY_S = 30
-
 
 @contained
 def admit(request: Request) -> "ModelCall":
@@ -54,17 +51,14 @@ class ModelCall:
         self._span: trace.Span | None = None
         self._chant: Chant | None = None
         self._refusal: SessionStopped | None = None
-        self._delay_s = 0.0
+        self._delay_s = placed.delay_s
 
         if session.held and placed.request.is_turn:
             ladder.count_held_turn(runtime, session)
-        if session.stop:
+        if session.stop and not placed.exempt:
             self._refusal, self._delay_s = self._refuse(session.stop)
         elif placed.request.is_turn:
             scope.last_turn.set(turn)
-        if session.restarts > _FREE_RESTARTS and not session.latest:
-            # It may be another user with the same prompt, so it is slowed and not refused.
-            self._delay_s = min(2 ** (session.restarts - _FREE_RESTARTS), _LONGEST_RESTART_DELAY_S)
         runtime.reporter.introduce(session)
 
     def proceed(self) -> None:
@@ -124,6 +118,11 @@ class ModelCall:
             if self._span:
                 self._span.end()
         self.tell_hooks()
+
+    @contained
+    def amend(self, reply: Reply) -> None:
+        """Give the real reply of a call that finished with a placeholder."""
+        replies.amend(self._runtime, self._placed, reply)
 
     @contained
     def fail(self, error: BaseException) -> None:

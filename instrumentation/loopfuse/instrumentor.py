@@ -5,7 +5,7 @@ from typing import Any
 
 from opentelemetry.instrumentation.instrumentor import BaseInstrumentor
 
-from loopfuse import langchain, openai, openai_agents, process
+from loopfuse import langchain, openai, openai_agents, pools, process
 from loopfuse.patching import Patches
 from loopfuse.sessions import baggage
 
@@ -29,7 +29,7 @@ class LoopfuseInstrumentor(BaseInstrumentor):
                 connect=True,
             )
         )
-        for part in (baggage, openai, langchain, openai_agents):
+        for part in (baggage, pools, openai, langchain, openai_agents):
             part.install(self._patches)
 
     def _uninstrument(self, **kwargs: Any) -> None:

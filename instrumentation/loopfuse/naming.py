@@ -31,7 +31,9 @@ def progress(*state: object, **named_state: object) -> None:
     runtime = process.runtime()
     with runtime.lock:
         if current := placing.session_here(runtime):
-            current.progress = runtime.reader.digest(canonical((state, named_state)))
+            current.progress = runtime.reader.digest(
+                canonical((state, named_state), by_identity=False)
+            )
 
 
 class SessionBlock:
@@ -60,18 +62,26 @@ class SessionBlock:
         self.status = Status.GAVE_UP
 
     def __enter__(self) -> Self:
-        self._outer = outer = scope.entry.get()
+        outer = scope.entry.get()
         self._nested = outer is not None and outer.name == self.id
-        self._entry = outer if outer and self._nested else Entry(self.id, self._entry.task_type)
-        scope.entry.set(self._entry)
+        if outer and self._nested:
+            self._entry = outer
+        else:
+            self._entry = Entry(self.id, self._entry.task_type, outer=outer)
+            scope.entry.set(self._entry)
         return self
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        # Not `reset`, which raises when a generator that holds the block is closed by another task.
-        scope.entry.set(self._outer)
-        if self._entry.session and not self._nested:
+        if self._nested:
+            return
+        # Not `reset`: blocks in generators end in any order, and even in another task.
+        self._entry.left, entry = True, scope.entry.get()
+        while entry and entry.left:
+            entry = entry.outer
+        scope.entry.set(entry)
+        if self._entry.session:
             self.status = end_run(self._entry.session, error, self.status)
 
     async def __aenter__(self) -> Self:
@@ -103,7 +113,5 @@ def end_run(
     if span:
         runtime.reporter.attach(session, span)
     elif session.on_spans < session.events:
-        own = runtime.tracer.start_span("loopfuse.report", attributes=spans.identify(session))
-        runtime.reporter.attach(session, own)
-        own.end()
+        spans.report_alone(runtime, session)
     return status

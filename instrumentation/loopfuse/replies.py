@@ -9,7 +9,7 @@ from loopfuse.faults import warn_once
 from loopfuse.request import Reply, Request
 from loopfuse.runtime import Runtime
 from loopfuse.sessions import placing, streaks
-from loopfuse.sessions.links import reply_key
+from loopfuse.sessions.matching import prompt_key, reply_keys
 from loopfuse.sessions.placing import Placed
 from loopfuse.usage import estimate
 from loopfuse_core.pricing import Usage
@@ -27,7 +27,7 @@ def record(
     cost = _cost(runtime, request, reply, usage, now)
     sent, got = usage.input_tokens, usage.output_tokens
     with runtime.lock:
-        turn.tokens = sent + got
+        turn.tokens, turn.cost_usd = sent + got, cost or 0
         session.unpriced |= cost is None
         if is_turn and reply.choices:
             _remember(runtime, placed, reply, now)
@@ -40,6 +40,20 @@ def record(
             runtime.reporter.attach(session, span)
     if span:
         spans.describe_reply(span, reply, usage, cost, error)
+
+
+def amend(runtime: Runtime, placed: Placed, reply: Reply) -> None:
+    """Add what the estimate fell short by, on a span of its own."""
+    turn, now = placed.turn, time.time()
+    usage = reply.usage or Usage()
+    cost = _cost(runtime, placed.request, reply, usage, now)
+    more_cost = None if cost is None else max(cost - turn.cost_usd, 0)
+    more_sent = max(usage.input_tokens - turn.tokens, 0)
+    spend = Spend(now, turn.branch, placed.depth, more_sent, usage.output_tokens, more_cost, False)
+    with runtime.lock:
+        _remember(runtime, placed, reply, now)
+        ladder.observe(runtime, turn.session, spend)
+    spans.report_alone(runtime, turn.session, more_cost)
 
 
 def _cost(
@@ -66,7 +80,7 @@ def _cost(
 def _remember(runtime: Runtime, placed: Placed, reply: Reply, now: float) -> None:
     turn, session = placed.turn, placed.turn.session
     turn.reply, turn.ended_at, session.latest = reply.choices[0], now, turn
-    keys: set[object] = set(map(reply_key, reply.choices))
+    keys: set[object] = {key for choice in reply.choices for key in reply_keys(choice)}
     if reply.id:
         keys.add(reply.id)
     blocked = turn.parent.blocked if turn.parent else ()
@@ -76,10 +90,11 @@ def _remember(runtime: Runtime, placed: Placed, reply: Reply, now: float) -> Non
             keys.add(("call", key))
             if key in blocked:
                 session.blocked_calls = [*session.blocked_calls, call][-_MAX_BLOCKED_CALLS:]
-    if turn.parent:
+    if turn.parent and not turn.keys:
         turn.parent.children += 1
     if not turn.reply.calls and (prompt := placed.tail.at(0)) and prompt.role == "user":
         turn.prompt = len(prompt.text), hash(prompt.text)
+        keys.add(prompt_key(prompt))
     runtime.links.add(turn, list(keys))
     if placed.frame.lane is not None:
         placing.join_lane(turn, placed.frame.lane)

@@ -23,6 +23,8 @@ class Entry:
     """Set at the first call inside it."""
     used: bool = False
     """Only an entry's first model call can bring a person's message."""
+    outer: "Entry | None" = None
+    left: bool = False
     pid: int = field(default_factory=os.getpid)
 
 

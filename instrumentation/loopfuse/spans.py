@@ -46,6 +46,14 @@ def start_model_span(runtime: Runtime, request: Request, turn: Turn) -> Span:
     return runtime.tracer.start_span(name, kind=SpanKind.CLIENT, attributes=attributes)
 
 
+def report_alone(runtime: Runtime, session: Session, cost: float | None = None) -> None:
+    """A short span for events that no other is left to carry."""
+    attributes = identify(session) | ({wire.COST_USD: cost} if cost else {})
+    span = runtime.tracer.start_span(wire.REPORT, attributes=attributes)
+    runtime.reporter.attach(session, span)
+    span.end()
+
+
 def describe_reply(
     span: Span, reply: Reply, usage: Usage, cost: float | None, error: BaseException | None
 ) -> None:

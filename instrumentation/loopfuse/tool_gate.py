@@ -20,10 +20,10 @@ from loopfuse.advice import Refusal
 from loopfuse.faults import contained
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Frame
-from loopfuse.sessions import placing
+from loopfuse.sessions import placing, runs
 from loopfuse.sessions.state import Session
 from loopfuse.statuses import status_of
-from loopfuse_core.message import Failure, ToolCall
+from loopfuse_core.message import Failure, Message, ToolCall
 
 _MAX_UNREAD_FAILURES = 64
 
@@ -119,16 +119,14 @@ class ToolRun:
         outer, own = current.get(), placing.own_turn(self._runtime)
         if own and own.settle:
             own.settle()
-        if own and own.reply and not own.judged:
-            asked = [call.name for call in own.reply.calls] or own.reply.text
-            if self.call.name in asked:
-                return own.session
+        if own and own.reply and not own.judged and _asks_for(own.reply, self.call.name):
+            return own.session
         turn = self._runtime.links.only(("call", self._key(self.call)))
         return turn.session if turn else outer.session if outer else None
 
     def _decide(self) -> Refusal | None:
         session = self.session
-        if session and session.stop:
+        if session and session.stop and not self._precedes_person(session):
             self._delay_s = ladder.slow_down(session.stop, time.time())
             return advice.STOPPED
         if session and session.blocked_calls and self._take_block(session):
@@ -137,6 +135,12 @@ class ToolRun:
         if time.monotonic() < open_until and self._runtime.enforces(session, self._frame.agent):
             return advice.CIRCUIT_OPEN
         return None
+
+    def _precedes_person(self, session: Session) -> bool:
+        """The app's own call at the start of a new request, and none that the model asked for."""
+        reply = session.latest.reply if session.latest else None
+        asked = self.call.id or not reply or _asks_for(reply, self.call.name)
+        return not asked and runs.precedes_person(session, self._frame)
 
     def _take_block(self, session: Session) -> bool:
         for blocked in session.blocked_calls:
@@ -159,3 +163,7 @@ class ToolRun:
             attributes[spans.AGENT_NAME] = self._frame.agent
         name = f"execute_tool {self.call.name}"
         return self._runtime.tracer.start_span(name, attributes=attributes)
+
+
+def _asks_for(reply: Message, tool: str) -> bool:
+    return tool in ([call.name for call in reply.calls] or reply.text)

@@ -57,7 +57,10 @@ def tool(
     """
     if function is None:
         return partial(tool, name=name, side_effect=side_effect, approve=approve)
-    is_async = inspect.iscoroutinefunction(function)
+    inner = inspect.unwrap(function)
+    is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner)
+    if side_effect and (inspect.isgeneratorfunction(inner) or inspect.isasyncgenfunction(inner)):
+        raise TypeError("side_effect needs a result that can be given twice, not a generator")
     if inspect.iscoroutinefunction(approve) and not is_async:
         raise TypeError("an async approve callback needs an async tool")
     name = name or function.__name__
@@ -90,7 +93,7 @@ def tool(
             if approve and (refusal := call.verdict_on(await _awaited(approve(call.pending)))):
                 return refusal
             with call.run or nullcontext():
-                return call.keep(await function(*args, **kwargs))
+                return call.keep(await _awaited(function(*args, **kwargs)))
 
     return guarded_async if is_async else guarded
 
@@ -100,6 +103,12 @@ def idempotency_key() -> str:
     if (key := _key.get()) is None:
         raise RuntimeError("idempotency_key() works only inside @loopfuse.tool(side_effect=True)")
     return key
+
+
+class _Effect(Future[Any]):
+    def __init__(self, arguments: object) -> None:
+        super().__init__()
+        self._arguments = arguments  # Kept alive, so that no later argument has the same identity.
 
 
 class _Call:
@@ -115,7 +124,7 @@ class _Call:
             gated.claimed = True
         self._session = gated.session if gated else None
         self.pending = PendingCall(name, given, self._session.id if self._session else None)
-        self._claim: Future[Any] = Future()
+        self._claim = _Effect(given)
         self._result: Any = _NOT_RUN
         self._effects: dict[str, Future[Any]] = {}
         self._key = None
@@ -155,7 +164,7 @@ class _Call:
         if not (session := self._session):
             return None
         self._effects = session.effects
-        call = canonical((session.writer, session.effects_epoch, name, arguments))
+        call = canonical((session.writer, session.effects_epoch, name, arguments), by_identity=True)
         secret = process.runtime().keys.current.fingerprints
         return hashlib.blake2b(call, key=secret, digest_size=16).hexdigest()
 
@@ -175,5 +184,5 @@ def _without_self(arguments: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in arguments.items() if name not in ("self", "cls")}
 
 
-async def _awaited(answer: bool | Awaitable[bool]) -> bool:
+async def _awaited(answer: Any) -> Any:
     return await answer if inspect.isawaitable(answer) else answer

@@ -130,3 +130,19 @@ def test_cached_rates_agree_with_the_price_list(name, sent, cached_share, got):
     listed = genai_prices.calc_price(genai_prices.Usage(**counts), name, provider_id=provider)
     ours = Pricer({}).cost(name, Usage(**counts), provider=provider or "")
     assert ours == pytest.approx(float(listed.total_price))
+
+
+def test_a_background_response_is_charged_once_when_it_is_fetched(client, model, spans):
+    finished = model.answer("/responses", {"model": "gpt-4o", "input": "Hello"})[1]
+    queued = finished | {"status": "queued", "output": [], "usage": None}
+    answers = iter([queued, queued, finished, finished])
+    model.answer = lambda path, body: (200, next(answers))
+    with loopfuse.session("s") as session:
+        started = client.responses.create(
+            model="gpt-4o", input="Hello", extra_body={"background": True}
+        )
+        for _ in range(3):
+            client.responses.retrieve(started.id)
+    assert (session.turns, session.tokens) == (1, 1100)
+    assert session.cost_usd == pytest.approx(0.0035)
+    assert sum(span.attributes.get(wire.COST_USD, 0) for span in spans()) == pytest.approx(0.0035)

@@ -1,6 +1,7 @@
 """A stop lasts until a person speaks again, and an app's own retries are not a person."""
 
 import time
+from contextlib import nullcontext
 
 import pytest
 from opentelemetry.trace import SpanKind
@@ -36,9 +37,15 @@ def test_an_app_that_swallows_the_stop_is_refused_and_slowed(client, model, slee
     assert sleeps == sorted(sleeps)
 
 
-def test_an_app_that_starts_the_same_loop_afresh_is_slowed(client, sleeps):
-    for _ in range(7):
-        stopped_history(client)
+@pytest.mark.parametrize(
+    "block",
+    [lambda attempt: nullcontext(), lambda attempt: loopfuse.session("job"), loopfuse.session],
+    ids=["unnamed", "one name", "a new name each time"],
+)
+def test_an_app_that_starts_the_same_loop_afresh_is_slowed(block, client, sleeps):
+    for attempt in range(7):
+        with block(attempt):
+            stopped_history(client)
     assert sleeps == [2, 4, 8]
 
 
@@ -106,3 +113,36 @@ def test_budgets_are_per_run(client, model):
             messages.append(user(f"Question {number}?"))
             messages.append(ask(client, messages))
     assert len(model.requests) == 10
+
+
+def test_a_person_may_send_the_same_message_again(client, model):
+    saved = [user("Hello."), {"role": "assistant", "content": "Hello!"}, user(PROMPT)]
+    with loopfuse.session("chat"), pytest.raises(loopfuse.SessionStopped):
+        run_agent(client, fetch_order, saved.copy())
+    with loopfuse.session("chat"):
+        assert run_agent(client, list_rows, saved.copy()) == "That is every page."
+
+
+def test_the_search_before_a_persons_message_is_not_refused(client):
+    search = loopfuse.tool(lambda: "Found.", name="search")
+
+    def embed():
+        return client.embeddings.create(model="text-embedding-3-small", input="Never mind.")
+
+    with loopfuse.session("chat"):
+        messages = stopped_history(client)
+        assert "reason" in outcome(embed)
+    with loopfuse.session("chat"):
+        assert embed().data
+        assert search() == "Found."
+        assert "loopfuse.blocked" in loopfuse.tool(fetch_order)("A-1")
+        assert ask(client, [*messages, user("Never mind.")]).content == "All right."
+
+
+@pytest.mark.parametrize("policy", [{"budget": {"session_cost_usd_per_day": 0.01}}])
+def test_no_new_run_buys_a_call_past_the_daily_cap(client, model):
+    model.script = lambda body: "Hello."
+    for number in range(10):
+        with loopfuse.session("chat"):
+            last = outcome(ask, client, [user(f"Question {number}?")])
+    assert (last["reason"], len(model.requests)) == ("budget", 3)

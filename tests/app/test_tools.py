@@ -1,5 +1,6 @@
 import asyncio
 import contextvars
+import functools
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -185,3 +186,37 @@ def test_an_agent_that_delegates_to_itself_for_ever_is_stopped(client, model):
     with loopfuse.session("s"), pytest.raises(loopfuse.SessionStopped, match="budget"):
         delegate()
     assert len(model.requests) < 40
+
+
+def test_objects_that_print_alike_are_not_the_same_argument(seen):
+    class Account:
+        def __init__(self, name):
+            self.name = name
+
+        def __repr__(self):
+            return "Account(hidden)"
+
+        @loopfuse.tool(side_effect=True)
+        def charge(self, amount):
+            return self.name
+
+    with loopfuse.session("s"):
+        assert [Account(name).charge(5) for name in "ABCDE"] == list("ABCDE")
+
+
+def test_an_async_tool_behind_a_plain_decorator_runs_once(seen):
+    runs = []
+
+    async def send():
+        runs.append(1)
+        return "Sent."
+
+    tool = loopfuse.tool(side_effect=True)(functools.wraps(send)(lambda: send()))
+    with loopfuse.session("s"):
+        assert [asyncio.run(tool()), asyncio.run(tool())] == ["Sent."] * 2
+    assert runs == [1]
+
+
+def test_a_generator_cannot_have_a_side_effect_run_once():
+    with pytest.raises(TypeError, match="not a generator"):
+        loopfuse.tool(side_effect=True)(lambda: (yield))

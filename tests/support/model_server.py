@@ -114,7 +114,7 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+        body = json.loads(self.rfile.read(int(self.headers.get("Content-Length", 0))) or "{}")
         self.server.headers.append(dict(self.headers))
         status, answer = self.server.answer(self.path.partition("?")[0], body)
         streamed = isinstance(answer, list)
@@ -125,6 +125,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         for piece in [*(map(sse, answer) if streamed else [json.dumps(answer).encode()]), b""]:
             self.wfile.write(b"%x\r\n%b\r\n" % (len(piece), piece))
+
+    do_GET = do_POST
 
     def log_message(self, *_):
         pass

@@ -1,5 +1,6 @@
 """The OpenAI client. Every HTTP call, of every resource, passes once through `request`."""
 
+import sys
 from collections.abc import Callable
 from functools import cache
 from types import ModuleType
@@ -12,6 +13,7 @@ from loopfuse.patching import Patches
 if TYPE_CHECKING:
     from loopfuse.openai.http import HttpCall
 
+_BACKGROUND = f"{__name__}.background"
 _WATCHED = frozenset({"/chat/completions", "/completions", "/responses", "/embeddings"})
 
 
@@ -35,7 +37,7 @@ def _patch_websocket(patches: Patches, module: ModuleType) -> None:
 def _request(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
     http = _begin(client, args, kwargs)
     if http is None:
-        return wrapped(*args, **kwargs)
+        return _passing(wrapped(*args, **kwargs))
     http.call.proceed()
     with http:
         try:
@@ -49,7 +51,7 @@ def _request(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -
 async def _request_async(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
     http = _begin(client, args, kwargs)
     if http is None:
-        return await wrapped(*args, **kwargs)
+        return _passing(await wrapped(*args, **kwargs))
     await http.call.proceed_async()
     with http:
         try:
@@ -58,6 +60,12 @@ async def _request_async(wrapped: Callable[..., Any], client: Any, args: Any, kw
             if not http.withdraw_note(error):
                 raise
         return http.watch(await wrapped(*args, **kwargs))
+
+
+def _passing(result: Any) -> Any:
+    if type(result).__name__ == "Response" and (module := sys.modules.get(_BACKGROUND)):
+        module.fetched(result)
+    return result
 
 
 @contained

@@ -6,7 +6,7 @@ from weakref import WeakKeyDictionary
 
 from loopfuse import gate
 from loopfuse.faults import contained
-from loopfuse.openai import chat, responses
+from loopfuse.openai import background, chat, responses
 from loopfuse.openai.api import Api, Server
 from loopfuse.openai.tap import Tap
 from loopfuse.request import Reply
@@ -99,6 +99,7 @@ class HttpCall:
             response = result
         if response is None:
             self._finish(result, None)
+            background.expect(self.call, result)
         else:
             Tap(self.call, self._api, streamed=self._streamed).listen(response)
 

@@ -103,7 +103,7 @@ class Uplink:
     def _make_span(self, report: wire.Report, parent: trace.SpanContext) -> None:
         sealed = wire.seal_report(report, self._runtime.keys.current)
         self._tracer.start_span(
-            "loopfuse.report",
+            wire.REPORT,
             trace.set_span_in_context(trace.NonRecordingSpan(parent), context.Context()),
             attributes={wire.SESSION_ID: report.session, wire.REPORT: sealed},
         ).end()

@@ -10,7 +10,8 @@ from loopfuse.request import Request
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Entry, Frame
 from loopfuse.sessions import baggage, runs, steps
-from loopfuse.sessions.links import Link, Turn
+from loopfuse.sessions.links import Turn
+from loopfuse.sessions.matching import Link, Search
 from loopfuse.sessions.state import Session, session_id
 from loopfuse.sessions.tail import Exchange, Tail
 from loopfuse_core.message import Message
@@ -29,6 +30,9 @@ class Placed(NamedTuple):
     at: float
     depth: int
     tail: Tail
+    exempt: bool = False
+    """From its session's stop."""
+    delay_s: float = 0
 
 
 def known_session(runtime: Runtime, frame: Frame, conversation: str = "") -> Session | None:
@@ -65,18 +69,20 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
     depth = hop + max(frame.depth, scope.tool_depth.get())
     if not request.is_turn:
         session = session or calling_a_tool(own) or runtime.sessions.unnamed(runtime.scope)
-        return Placed(
-            request, frame, Turn(session, MAIN_BRANCH, None, (), 0), own, now, depth, tail
-        )
+        exempt = runs.precedes_person(session, frame)
+        turn = Turn(session, MAIN_BRANCH, None, (), 0)
+        return Placed(request, frame, turn, own, now, depth, tail, exempt=exempt)
 
-    link = runtime.links.find(request, tail, own, session)
+    link = Search(runtime.links, runtime.reader, request, tail, own, session).link()
     context = tail.context()
+    is_new = not (session or link.parent)
     session = session or (link.parent.session if link.parent else _new(runtime, own, context, now))
     if frame.root:
         frame.root.session = session
     link = _along_lane(link, session, frame, tail, context)
 
-    spoke = not hop and runs.person_spoke(session, frame, tail, own, request)
+    spoke = not hop and runs.person_spoke(session, frame, tail, own, now)
+    delay_s = runs.restart_delay_s(session, own, context, now) if spoke or is_new else 0
     if spoke or runs.may_have_spoken(session, frame, tail, link, now):
         runs.open_run(runtime, session, now, sure=spoke)
     if not session.stop:
@@ -90,7 +96,7 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
     branch = steps.branch_for(runtime, session, link.parent, relayed=bool(hop))
     turn = Turn(session, branch, link.parent, context, request.size, frame.agent, frame.visit)
     turn.trace_id = trace.get_current_span().get_span_context().trace_id or None
-    return Placed(request, frame, turn, own, now, depth, tail)
+    return Placed(request, frame, turn, own, now, depth, tail, delay_s=delay_s)
 
 
 def own_turn(runtime: Runtime) -> Turn | None:
@@ -125,11 +131,7 @@ def _new(runtime: Runtime, own: Turn | None, context: tuple[int, ...], now: floa
     in_a_row = own and stop and now - stop.touched_at < runs.PAUSE_S
     if own and in_a_row and own.streak and own.context == context:
         return own.session  # The identical request once more.
-    session = runtime.sessions.unnamed(runtime.scope)
-    session.first_context = context
-    if own and in_a_row and own.session.first_context == context:
-        session.restarts = own.session.restarts + 1
-    return session
+    return runtime.sessions.unnamed(runtime.scope)
 
 
 def _along_lane(

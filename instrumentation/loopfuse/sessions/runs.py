@@ -1,28 +1,27 @@
 """A run is a session's work since a person last spoke. This tells when one has."""
 
 import os
-import time
 
 from opentelemetry import trace
 
 from loopfuse import ladder, scope
-from loopfuse.request import Request
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Entry, Frame
 from loopfuse.sessions.baggage import Relay
-from loopfuse.sessions.links import Link, Turn
-from loopfuse.sessions.state import Session
+from loopfuse.sessions.links import Turn
+from loopfuse.sessions.matching import Link
+from loopfuse.sessions.state import Session, Stop
 from loopfuse.sessions.tail import Tail
 from loopfuse_core.step import Opening
 
 PAUSE_S = 5
 """A person takes longer than this to read of a stop and answer it. A retry loop does not."""
 _FREE_GUESSES = 3
+_FREE_RESTARTS = 3
+_LONGEST_RESTART_DELAY_S = 30
 
 
-def person_spoke(
-    session: Session, frame: Frame, tail: Tail, own: Turn | None, request: Request
-) -> bool:
+def person_spoke(session: Session, frame: Frame, tail: Tail, own: Turn | None, now: float) -> bool:
     """By structure: a new way into the agent, with a user's message at the end."""
     entered = _first_use(scope.entry.get()) | _new_server_span(session)
     # A chain that a tool invokes is a root to its framework, but no person started it.
@@ -30,17 +29,40 @@ def person_spoke(
         own and own.session is session and own.reply and own.reply.calls and not own.judged
     )
     entered |= _first_use(frame.root) and not in_tool
+    if not entered:
+        return False
     newest, stop = tail.at(0), session.stop
-    if stop and own and own.streak and own.session is session and own.context == tail.context():
-        return entered and time.time() - stop.touched_at >= PAUSE_S  # Else it is the same loop.
-    if stop and stop.words_of_user is not None:
-        words = tail.last_words_of_user()
-        if words == stop.words_of_user:
-            # A conversation begun afresh is a new run even if it opens with the same words.
-            return entered and not (tail.at(1) or request.previous_id or request.conversation)
-        if session.shared and entered and words:
-            return True  # At another worker, perhaps several turns ago.
-    return entered and newest is not None and newest.role == "user"
+    from_user = newest is not None and newest.role == "user"
+    if not stop or stop.words_of_user is None:
+        return from_user and not (stop and own and own.streak and _is_hasty(stop, now))
+    if (words := tail.last_words_of_user()) != stop.words_of_user:
+        # In a shared session the person may have spoken at another worker, some turns ago.
+        return from_user or (session.shared and bool(words))
+    # The same words: a person who tries again, unless they are what the loop itself was sending.
+    is_the_loop = session.fed_by_user or (own and own.streak)
+    return from_user and not (is_the_loop and _is_hasty(stop, now))
+
+
+def precedes_person(session: Session, frame: Frame) -> bool:
+    """Whether a person's message may be about to lift the stop, as after the search in RAG."""
+    if not session.stop or ladder.stopped_by_operator(session):
+        return False
+    unused = any(entry and not entry.used for entry in (scope.entry.get(), frame.root))
+    return unused or _server_span_id() not in (0, session.server_span_id)
+
+
+def restart_delay_s(
+    session: Session, own: Turn | None, context: tuple[int, ...], now: float
+) -> float:
+    """For a run's first call, when the app keeps starting the same stopped work afresh.
+
+    It may be another user with the same prompt, so it is slowed and not refused.
+    """
+    last = session if session.stop or not own else own.session
+    again = last.stop and _is_hasty(last.stop, now) and last.first_context == context
+    session.restarts, session.first_context = last.restarts + 1 if again else 0, context
+    excess = session.restarts - _FREE_RESTARTS
+    return min(2.0 ** min(excess, 10), _LONGEST_RESTART_DELAY_S) if excess > 0 else 0
 
 
 def may_have_spoken(session: Session, frame: Frame, tail: Tail, link: Link, now: float) -> bool:
@@ -51,7 +73,7 @@ def may_have_spoken(session: Session, frame: Frame, tail: Tail, link: Link, now:
     if tail.last_words_of_user() == stop.words_of_user:
         return False
     doubtful = session.fed_by_user or session.guessed_openings >= _FREE_GUESSES
-    return not doubtful or now - stop.touched_at >= PAUSE_S
+    return not (doubtful and _is_hasty(stop, now))
 
 
 def open_run(runtime: Runtime, session: Session, now: float, *, sure: bool) -> None:
@@ -86,9 +108,18 @@ def _first_use(entry: Entry | None) -> bool:
     return entry.pid == os.getpid()
 
 
-def _new_server_span(session: Session) -> bool:
+def _is_hasty(stop: Stop, now: float) -> bool:
+    return now - stop.touched_at < PAUSE_S
+
+
+def _server_span_id() -> int:
     span = trace.get_current_span()
-    if getattr(span, "kind", None) is not trace.SpanKind.SERVER:
+    is_server = getattr(span, "kind", None) is trace.SpanKind.SERVER
+    return span.get_span_context().span_id if is_server else 0
+
+
+def _new_server_span(session: Session) -> bool:
+    if (span_id := _server_span_id()) in (0, session.server_span_id):
         return False
-    before, session.server_span_id = session.server_span_id, span.get_span_context().span_id
-    return before != session.server_span_id
+    session.server_span_id = span_id
+    return True

@@ -47,6 +47,9 @@ class Session:
     run: int = 0
     run_began_at: float = 0
     progress: int = 0
+    repeats_without_error: bool = False
+    backdrop: int = 0
+    """A hash of the system prompt, read only while it repeats without error."""
     unpriced: bool = False
 
     # Placing calls

@@ -1,18 +1,23 @@
 """Making the Steps that a request completes, each once and on its own branch."""
 
+import re
+
 from msgspec.structs import replace
 
 from loopfuse import ladder
 from loopfuse.partial import Trail
 from loopfuse.request import Request
 from loopfuse.runtime import Runtime
-from loopfuse.sessions.links import Link, Turn
+from loopfuse.sessions.links import Turn
+from loopfuse.sessions.matching import Link
 from loopfuse.sessions.state import Session
 from loopfuse.sessions.tail import Exchange, Tail
 from loopfuse_core.message import Message
 from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH
 
 _REMEMBERED_STEPS = 64
+_WORD_WITH_DIGIT = re.compile(r"\b[^\W\d]*\d\w*")
+"""Clocks, step counters and request ids change a prompt without showing anything new."""
 
 
 def judge(runtime: Runtime, session: Session, link: Link, request: Request, now: float) -> Link:
@@ -24,6 +29,8 @@ def judge(runtime: Runtime, session: Session, link: Link, request: Request, now:
     else:
         _claim_branch(runtime, parent)
     waited_s = (now - parent.ended_at) / len(link.exchanges)
+    if session.repeats_without_error:
+        _read_backdrop(runtime, session, request)
     for exchange in exchanges:
         if exchange is not link.exchanges[0]:
             if _step_id(runtime, exchange.reply) in session.step_ids:
@@ -41,7 +48,8 @@ def _join(runtime: Runtime, session: Session, link: Link, now: float) -> Link:
     if not (session.named and link.exchanges and link.exchanges[0].reply.calls):
         return link
     [exchange] = link.exchanges
-    if _step_id(runtime, exchange.reply) in session.step_ids:
+    id = _step_id(runtime, exchange.reply)
+    if not id or id in session.step_ids:  # Without ids, it may be one request sent again.
         return link
     waited_s = now - session.latest.ended_at if session.latest else 0
     parent = _served_elsewhere(runtime, session, exchange.reply, MAIN_BRANCH, now)
@@ -92,6 +100,16 @@ def _step(runtime: Runtime, turn: Turn, exchange: Exchange, now: float, waited_s
         progress=session.progress,
     )
     ladder.judge(runtime, turn, step, reply)
+    session.repeats_without_error = not step.error and session.watch.suspicious
+
+
+def _read_backdrop(runtime: Runtime, session: Session, request: Request) -> None:
+    """Some agents are shown the world in the system prompt, and get only "ok" from their tools."""
+    shown = " ".join([each.text for each in request.history() if each.role == "system"])
+    backdrop = runtime.reader.digest(_WORD_WITH_DIGIT.sub("", shown))
+    if session.backdrop not in (0, backdrop):
+        session.progress = backdrop
+    session.backdrop = backdrop
 
 
 def _step_id(runtime: Runtime, reply: Message) -> int:

@@ -21,7 +21,7 @@ def extend(turn: Turn, before: Turn | None, request: Request, began_at: float) -
     if turn.parent is before or (turn.visit and turn.visit != before.visit):
         return None  # The Engine sees these, or they are separate pieces of work.
     # Only now is the whole request read.
-    digest = hash((request.model, repr(request.rest), *map(_said, request.history())))
+    digest = hash((before.session.progress, repr(request.rest), *map(_said, request.history())))
     span = trace.get_current_span()
     served = getattr(span, "kind", None) is trace.SpanKind.SERVER
     trace_id = span.get_span_context().trace_id if served else 0

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from loopfuse_core.message import Message
+from loopfuse_core.message import Message, answers_in
 
 _CONTEXT_MESSAGES = 3
 """Enough to tell two conversations apart, and few enough to survive a small sliding window."""
@@ -23,12 +23,13 @@ class Exchange(NamedTuple):
 class Tail:
     """Positions count back from 0, the newest message. System messages are passed over."""
 
-    __slots__ = ("_max_users", "_read", "_unread")
+    __slots__ = ("_max_users", "_read", "_trailing", "_unread")
 
     def __init__(self, newest_first: Iterator[Message], *, thorough: bool = False) -> None:
         """Be `thorough` after a stop, or an app that adds a message at each retry would escape."""
         self._max_users = math.inf if thorough else _MAX_USER_MESSAGES
         self._read: list[Message] = []
+        self._trailing: list[Message] = []
         self._unread = newest_first
 
     def at(self, position: int) -> Message | None:
@@ -39,6 +40,8 @@ class Tail:
                 return None
             if message.role != "system":
                 read.append(message)
+            elif not read:
+                self._trailing.insert(0, message)
         return read[position]
 
     def context(self, start: int = 0) -> tuple[int, ...]:
@@ -53,7 +56,8 @@ class Tail:
             position += 1
             users += message.role == "user"
             if message.role == "assistant":
-                yield Exchange(message, self._read[start : position - 1][::-1]), position
+                after = self._read[start : position - 1][::-1] + self._trailing * (not start)
+                yield Exchange(message, answers_in(after)), position
                 start, users = position, 0
 
     def last_words_of_user(self) -> tuple[int, ...]:
