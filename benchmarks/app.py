@@ -1,0 +1,124 @@
+"""The CPU that loopfuse and its peers add to a model call, span encoding included.
+
+Each instrumentation runs in a process of its own, with content capture on, and they take turns.
+A figure is the median, over the rounds, of its CPU time less that of an uninstrumented process.
+"""
+
+import argparse
+import gc
+import importlib
+import logging
+import multiprocessing
+import os
+import socket
+import statistics
+import time
+
+PEERS = {
+    "official": "opentelemetry.instrumentation.genai.{}",
+    "OpenInference": "openinference.instrumentation.{}",
+    "Traceloop": "opentelemetry.instrumentation.{}",
+}
+CONTENDERS = ["none", "loopfuse", *PEERS]
+
+
+def instrument(contender, library):
+    """Returns a function that encodes the spans so far, and gives their number."""
+    from opentelemetry import trace
+    from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, SpanExportResult
+
+    encoded = []
+
+    class Encoder(SpanExporter):
+        def export(self, spans):
+            encode_spans(spans).SerializeToString()
+            encoded.append(len(spans))
+            return SpanExportResult.SUCCESS
+
+    provider = TracerProvider()
+    provider.add_span_processor(BatchSpanProcessor(Encoder(), max_queue_size=10**6))
+    trace.set_tracer_provider(provider)
+    if contender != "none":
+        module = importlib.import_module(PEERS.get(contender, "loopfuse").format(library))
+        names = (name for name in dir(module) + getattr(module, "__all__", []))
+        name = next(
+            n for n in names if n.lower() in (f"{library}instrumentor", "loopfuseinstrumentor")
+        )
+        getattr(module, name)().instrument(tracer_provider=provider)
+
+    def flush():
+        provider.force_flush()
+        return sum(encoded.pop() for _ in range(len(encoded)))
+
+    return flush
+
+
+def work(contender, library, pipe):
+    import app_workloads
+
+    logging.disable()  # A peer logs each attribute that the SDK's limit drops.
+    client = app_workloads.stub_client()
+    flush = instrument(contender, library)
+    workloads = app_workloads.OPENAI | app_workloads.LANGCHAIN
+    while name := pipe.recv():
+        run, count = workloads[name](client)
+        gc.collect()
+        gc.freeze()  # Or each would pay for collecting the prepared workload, at random.
+        began = time.process_time()
+        run()
+        spans = flush()
+        spent = time.process_time() - began
+        gc.unfreeze()
+        if contender != "none" and spans < count:
+            raise RuntimeError(f"{contender} made {spans} spans for {count} calls")
+        pipe.send(spent / count * 1e6)
+
+
+def measure(library, names, rounds):
+    context, pipes = multiprocessing.get_context("spawn"), {}
+    for contender in CONTENDERS:
+        pipes[contender], theirs = context.Pipe()
+        context.Process(target=work, args=(contender, library, theirs), daemon=True).start()
+        theirs.close()
+
+    def one_round(name):
+        return {who: pipe.send(name) or pipe.recv() for who, pipe in pipes.items()}
+
+    for name in names:
+        times = [one_round(name) for _ in range(rounds + 1)][1:]
+        yield name, {who: statistics.median(t[who] - t["none"] for t in times) for who in pipes}
+    for pipe in pipes.values():
+        pipe.send(None)
+
+
+def main():
+    import app_workloads
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--only", default="", help="workloads whose name has this in it")
+    options = parser.parse_args()
+    with socket.socket() as nobody:
+        nobody.bind(("127.0.0.1", 0))
+        os.environ.update(
+            OTEL_EXPORTER_OTLP_ENDPOINT=f"http://127.0.0.1:{nobody.getsockname()[1]}",
+            OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT="SPAN_ONLY",
+            OTEL_SEMCONV_STABILITY_OPT_IN="gen_ai_latest_experimental",
+            LOOPFUSE_SECRET="benchmark",
+        )
+        print("| Added CPU, in µs |", " | ".join(CONTENDERS[1:]), "| to official | to fastest |")
+        print("|---" * (len(CONTENDERS) + 2) + "|")
+        libraries = {"openai": app_workloads.OPENAI, "langchain": app_workloads.LANGCHAIN}
+        for library, workloads in libraries.items():
+            names = [name for name in workloads if options.only in name]
+            for name, added in measure(library, names, options.rounds) if names else ():
+                ours, fastest = added["loopfuse"], min(added[peer] for peer in PEERS)
+                cells = [f"{added[who]:,.0f}" for who in CONTENDERS[1:]]
+                cells += [f"{ours / added['official']:.2f}", f"{ours / fastest:.2f}"]
+                print(f"| {name} |", " | ".join(cells), "|", flush=True)
+
+
+if __name__ == "__main__":
+    main()
