@@ -19,7 +19,8 @@ def parse_traces(document: dict[str, Any]) -> ExportTraceServiceRequest:
         return json_format.ParseDict(
             _with_base64_ids(document), ExportTraceServiceRequest(), ignore_unknown_fields=True
         )
-    except (json_format.ParseError, TypeError, OverflowError, RecursionError) as error:
+    # Protobuf raises SystemError for a field's name that is not valid Unicode.
+    except (json_format.ParseError, TypeError, OverflowError, RecursionError, SystemError) as error:
         # The parser quotes the value at fault, which may be very long.
         raise ValueError(f"not OTLP/JSON traces: {str(error)[:300]}") from None
 

@@ -65,7 +65,7 @@ def read_items(items: Any) -> Iterator[Message]:
     said: list[str] = []
     calls: list[ToolCall] = []
     for item in map(fields, reversed(items)):
-        role, call_id = item.get("role"), text(item.get("call_id"))
+        role, call_id = text(item.get("role")), text(item.get("call_id"))
         is_result = bool(call_id) and text(field(item, "type")).endswith("_output")
         # Two messages in a row with no call after them are two agents' turns.
         if (said or calls) and (is_result or (role and (role != "assistant" or not calls))):
@@ -100,8 +100,9 @@ def _call(item: Any, call_id: str) -> ToolCall:
 
 
 def _read_reply(raw: Any) -> Reply:
-    message = next(read_items(field(raw, "output") or ()), None) or Message("assistant")
-    reason = "tool_calls" if message.calls else _FINISH_REASONS.get(field(raw, "status"))
+    output = field(raw, "output")
+    message = next(read_items(output if isinstance(output, list) else ()), Message("assistant"))
+    reason = "tool_calls" if message.calls else _FINISH_REASONS.get(text(field(raw, "status")))
     return reply_of(fields(raw), (message,), (reason,) if reason else ())
 
 
