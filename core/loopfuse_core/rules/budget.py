@@ -59,15 +59,19 @@ class Meter:
         tokens, cost_usd, unpriced = self.run_start
         return self.tokens - tokens, None if self.unpriced > unpriced else self.cost_usd - cost_usd
 
-    def overrun(self, budget: Budget) -> str | None:
-        # No part is more than the whole, so a session far from every limit is settled at once.
-        if (
+    def is_far_from(self, budget: Budget) -> bool:
+        """A quick no for most sessions: no part is more than the whole, which is under half."""
+        cost_usd, unpriced = 2 * self.cost_usd, 2 * self.unpriced
+        return (
             not budget.tokens
-            and self.cost_usd < (budget.cost_usd or _NO_LIMIT)
-            and self.cost_usd < (budget.session_cost_usd_per_day or _NO_LIMIT)
-            and self.unpriced < (budget.unpriced_tokens or _NO_LIMIT)
-            and self.unpriced < (budget.session_unpriced_tokens_per_day or _NO_LIMIT)
-        ):
+            and cost_usd < (budget.cost_usd or _NO_LIMIT)
+            and cost_usd < (budget.session_cost_usd_per_day or _NO_LIMIT)
+            and unpriced < (budget.unpriced_tokens or _NO_LIMIT)
+            and unpriced < (budget.session_unpriced_tokens_per_day or _NO_LIMIT)
+        )
+
+    def overrun(self, budget: Budget) -> str | None:
+        if self.is_far_from(budget):
             return None
         for used, limit, sentence in self._readings(budget):
             if limit and used >= limit:
