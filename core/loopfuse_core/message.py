@@ -87,8 +87,10 @@ def read_content(content: Any) -> tuple[str, tuple[str, ...]]:
     """Split content, plain or in parts, into its text and its attachments."""
     if isinstance(content, str):
         return content, ()
+    if content is None:
+        return "", ()
     if not isinstance(content, list | tuple):
-        return ("" if content is None else str(content)), ()
+        return str(content), ()
     texts: list[str] = []
     attachments: list[str] = []
     for part in content:

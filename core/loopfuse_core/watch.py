@@ -1,5 +1,6 @@
 """All that the Engine holds for one session. Every part of it is bounded."""
 
+import math
 from zlib import crc32
 
 import msgspec
@@ -14,6 +15,7 @@ TIMELINE_STEPS = 32
 MOST_BRANCHES = 128
 MOST_UNANSWERED = 16
 _TOOLS_MARKED = 3
+_NEAR_BUDGET = 0.9
 SUSPICIOUS_RISK = 0.3
 """Reached by the third identical Step: a turn before the nudge."""
 
@@ -106,7 +108,15 @@ class Watch:
 
     @property
     def suspicious(self) -> bool:
-        return self.stopped or self.loop_risk >= SUSPICIOUS_RISK or self._budget_used() >= 0.9
+        # The app asks after every event, so this builds no list.
+        if self.stopped or not self.policy:
+            return self.stopped
+        budget = self.profile.budget
+        many_turns = _NEAR_BUDGET * (budget.turns or math.inf)
+        for branch in self.branches.values():
+            if branch.risk >= SUSPICIOUS_RISK or branch.turns >= many_turns:
+                return True
+        return not self.meter.is_far_from(budget) and self._budget_used() >= _NEAR_BUDGET
 
     def timeline(self) -> list[Mark]:
         """The recent Steps, oldest first."""

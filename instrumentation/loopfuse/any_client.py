@@ -6,7 +6,7 @@ from functools import wraps
 from typing import Any, TypeVar, cast
 
 from loopfuse import gate, scope
-from loopfuse.faults import contained
+from loopfuse.faults import attempt, contained
 from loopfuse.openai.api import Server
 from loopfuse.openai.chat import CHAT_COMPLETIONS
 from loopfuse.request import Reply
@@ -51,5 +51,5 @@ def _noted(call: gate.ModelCall, body: Mapping[str, Any]) -> Mapping[str, Any]:
 
 
 def _finish(call: gate.ModelCall, completion: Any) -> Any:
-    call.finish(contained(CHAT_COMPLETIONS.read_reply)(completion) or Reply())
+    call.finish(attempt(CHAT_COMPLETIONS.read_reply, completion) or Reply())
     return completion

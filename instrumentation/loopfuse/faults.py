@@ -28,6 +28,15 @@ def contained(function: Callable[P, R]) -> Callable[P, R | None]:
     return wrapper
 
 
+def attempt(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
+    """`contained`, for one call."""
+    try:
+        return function(*args, **kwargs)
+    except Exception as error:
+        report(getattr(function, "__qualname__", "a hook"), error)
+        return None
+
+
 def report(place: str, error: Exception) -> None:
     import traceback
 

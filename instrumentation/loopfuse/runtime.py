@@ -61,8 +61,9 @@ class Runtime:
         self._hello_at = time.monotonic()
         if self.setup.policy or os.environ.get("LOOPFUSE_POLICY"):
             return
-        own_mode = {"mode": self.engine.policy.mode} if os.environ.get("LOOPFUSE_MODE") else {}
-        policy = Policy.from_dict(hello.policy | own_mode)
+        policy = Policy.from_dict(hello.policy)
+        if os.environ.get("LOOPFUSE_MODE"):
+            policy = policy.in_mode(self.engine.policy.mode)
         if policy != self.engine.policy:
             self.engine.policy, self.pricer = policy, pricing.Pricer(policy.prices)
 

@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextvars import ContextVar
 from typing import Any, Protocol, Self
 
-from loopfuse.faults import contained
+from loopfuse.faults import attempt, contained
 from loopfuse.frameworks import blocks
 from loopfuse.frameworks.blocks import Block
 from loopfuse.gate import ModelCall
@@ -66,10 +66,10 @@ class Sending(Block):
     def end(self, error: BaseException | None) -> None:
         if self.reader and not self.call.done and (self._heard or error is None):
             failure = None if isinstance(error, GeneratorExit) else error
-            self.call.finish(contained(self.reader.reply)() or Reply(), failure)
+            self.call.finish(attempt(self.reader.reply) or Reply(), failure)
 
     def finish(self, read: Callable[[Any], Reply], result: Any) -> Any:
-        reply = contained(read)(result) or Reply()
+        reply = attempt(read, result) or Reply()
         if self.from_cache:
             reply.usage = Usage()
         self.call.finish(reply)

@@ -57,11 +57,11 @@ class Api:
 
     def request(self, body: Body, server: Server) -> Request:
         history = body.get(self.history_key)
-        if not isinstance(history, str | list | tuple):
+        if not isinstance(history, (list, str, tuple)):
             history = ()  # An iterator is the client's to drain.
         attributes = dict(server.attributes)
-        for name in _SETTINGS.keys() & body.keys():
-            if isinstance(body[name], int | float):
+        for name in body:
+            if name in _SETTINGS and isinstance(body[name], (int, float)):
                 attributes[_SETTINGS[name]] = body[name]
         conversation = body.get("conversation")
         return Request(

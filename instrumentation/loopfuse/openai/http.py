@@ -5,7 +5,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from loopfuse import gate
-from loopfuse.faults import contained
+from loopfuse.faults import attempt, contained
 from loopfuse.openai import background, chat, responses
 from loopfuse.openai.api import Api, Server
 from loopfuse.openai.tap import Tap
@@ -19,6 +19,7 @@ _APIS = {
     "/responses": responses.RESPONSES,
 }
 
+_UNKNOWN = None, Server()
 _servers: WeakKeyDictionary[Any, tuple[object, Server]] = WeakKeyDictionary()
 
 
@@ -32,8 +33,8 @@ def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
 
 
 def _server_of(client: Any) -> Server:
-    url = client.base_url
-    known_url, server = _servers.get(client, (None, Server()))
+    url = client._base_url
+    known_url, server = _servers.get(client, _UNKNOWN)
     if known_url is not url:
         provider = "azure.ai.openai" if hasattr(client, "_azure_ad_token") else "openai"
         port = {"server.port": url.port} if url.port else {}
@@ -104,4 +105,4 @@ class HttpCall:
             Tap(self.call, self._api, streamed=self._streamed).listen(response)
 
     def _finish(self, raw: Any, error: BaseException | None) -> None:
-        self.call.finish(contained(self._api.read_reply)(raw) or Reply(), error)
+        self.call.finish(attempt(self._api.read_reply, raw) or Reply(), error)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from opentelemetry.trace import Span
 
-from loopfuse.faults import contained
+from loopfuse.faults import attempt
 from loopfuse.sessions.state import Session
 from loopfuse_core import wire
 
@@ -110,4 +110,4 @@ class Reporter:
     def _uplink(self) -> "Uplink | None":
         from loopfuse.reporting.uplink import Uplink
 
-        return contained(Uplink)(self._runtime)
+        return attempt(Uplink, self._runtime)
