@@ -157,6 +157,7 @@ def kill_times_ms(address, app, seconds):
 
 def describe_load(address, app, fleet, spans_per_s, seconds):
     """Offer a load, and time kills meanwhile."""
+    gc.freeze()  # Or this process's own pauses would be timed as the processor's.
     with ThreadPoolExecutor() as pool:
         loading = pool.submit(
             offer, address, fleet.batches(int(spans_per_s * seconds)), spans_per_s
