@@ -11,7 +11,15 @@ from loopfuse_core.order import PATIENCE_S
 from loopfuse_core.step import Spend
 from loopfuse_core.wire import Resume, Stop
 from tests.processor.assembly import assemble
-from tests.processor.traffic import KEYS, Writer, failing_turns, healthy_turns, opening, own_stop
+from tests.processor.traffic import (
+    KEYS,
+    Writer,
+    failing_turns,
+    healthy_turns,
+    opening,
+    own_stop,
+    spend,
+)
 
 KEY = ("shop", "s")
 RUN_S = 100
@@ -119,3 +127,15 @@ def test_a_replicas_later_stop_for_a_loop_replaces_an_operators_only_after_a_res
     here.adopt(replica.stops.active(KEY))
     assert here.stops.active(KEY).by_operator is not was_resumed
     assert any(isinstance(order, Resume) for order in sent) is was_resumed
+
+
+def test_a_new_run_at_another_worker_is_stopped_by_the_daily_cap():
+    (judge, sent), workers = assemble(), [Writer(f"127.0.0.1:{n}/a", KEY[1]) for n in range(1, 7)]
+    for run, worker in enumerate(workers[:5]):
+        deliver(judge, [worker.report(opening(run), spend(45, at=run + 0.5))], run + 0.5, 0)
+    deliver(judge, [workers[5].report(opening(10))], 10, 0)
+    stops = [order for order in sent if isinstance(order, Stop)]
+    assert (
+        "in 24 hours"
+        in next(s for s in stops if s.writer == workers[5].id).verdict.evidence.summary
+    )

@@ -206,7 +206,12 @@ class Judge:
     def _open(self, session: Session, writer: Writer | None, opening: Opening, at: float) -> None:
         self.table.end_run(session)
         session.halted, session.opened_at, session.opened_by = False, at, writer
-        self.table.engine.observe(session.watch, opening)
+        self._rearm(session, writer, opening, at)
+
+    def _rearm(self, session: Session, writer: Writer | None, opening: Opening, at: float) -> None:
+        # The daily cap outlasts a new run, and stops it at once.
+        if verdict := self.table.engine.observe(session.watch, opening):
+            self._decide(session, writer, verdict, "processor", at)
 
     def _weigh(
         self,
@@ -226,7 +231,7 @@ class Judge:
             if session.precedes_run(writer, event.at):
                 # That run was ended elsewhere, or resumed. The present one must still be judged.
                 if not is_apps:
-                    self.table.engine.observe(session.watch, Opening(event.at, sure=False))
+                    self._rearm(session, None, Opening(event.at, sure=False), now)
                 return
             if is_apps:
                 self.table.engine.observe(session.watch, verdict)
