@@ -10,12 +10,26 @@ from loopfuse_core.step import Form, Spend, Step
 PERSON_S = 2.0
 """Nobody reads a reply and answers it faster."""
 
+_HOPS = 3
+"""After this many turns running by another agent than the last, nobody is doing any work."""
+
 _REFUSED = Form.REFUSED
 _NO_STEP = Step(0, 0, 0, "", 0, 0, ())
 
 
 class Branch:
-    __slots__ = ("episode", "heeded", "last", "memory", "progress", "risk", "tools", "turns")
+    __slots__ = (
+        "agent",
+        "episode",
+        "heeded",
+        "hops",
+        "last",
+        "memory",
+        "progress",
+        "risk",
+        "tools",
+        "turns",
+    )
 
     def __init__(self) -> None:
         self.turns = self.progress = 0
@@ -25,6 +39,7 @@ class Branch:
         self.memory = Memory()
         self.episode: Episode | None = None
         self.risk = 0.0
+        self.agent, self.hops = "", 0
         self.heeded = False
         """The last Step was the progress that a nudge had asked for."""
         self.last = _NO_STEP
@@ -38,7 +53,11 @@ class Branch:
         self.heeded = False
         if step.form is _REFUSED:
             step = self._as_if_run(step)
-        news = self.memory.grade(step, step.agent != self.last.agent)
+        self.agent, self.hops = step.agent, 0 if step.agent == self.agent else self.hops + 1
+        passed_on = self.hops >= _HOPS
+        if passed_on and step.calls and self.memory.is_report(step):
+            step = _with_report_as_result(step)
+        news = self.memory.grade(step, passed_on)
         if step.progress or not step.calls or profile.tools:
             news = self._overrule(step, news, profile)
         if news >= ECHO:
@@ -127,3 +146,12 @@ class Branch:
     def _end_episode(self) -> None:
         self.heeded |= bool(self.episode and self.episode.nudged)
         self.episode, self.risk = None, 0.0
+
+
+def _with_report_as_result(step: Step) -> Step:
+    """A handoff's own result never changes. What the agent hands over with it does."""
+    report = step.thought_sketch
+    outcome = report.encode()[: len(step.outcome)]
+    return msgspec.structs.replace(
+        step, outcome=outcome, result_sketch=report, form=Form.CALLS, brief=True
+    )

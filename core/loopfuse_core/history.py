@@ -7,11 +7,19 @@ from typing import Any, NamedTuple
 from loopfuse_core import errors, text
 from loopfuse_core.fingerprint import Fingerprinter, to_bytes
 from loopfuse_core.keys import Key
-from loopfuse_core.message import Message, ToolCall
-from loopfuse_core.step import MAIN_BRANCH, RESULT_SKETCH_SIZE, Call, ErrorClass, Form, Spend, Step
+from loopfuse_core.message import Message, ToolCall, answers_in
+from loopfuse_core.step import (
+    MAIN_BRANCH,
+    RESULT_SKETCH_SIZE,
+    THOUGHT_SKETCH_SIZE,
+    Call,
+    ErrorClass,
+    Form,
+    Spend,
+    Step,
+)
 
 ACTION_SKETCH_SIZE = 12
-THOUGHT_SKETCH_SIZE = 32
 BRIEF_BYTES = 320
 """A shorter result may be an acknowledgement, which is the same for any item and says little."""
 _THOUGHT_CHARS = 60
@@ -21,6 +29,7 @@ _NAME_CHARS = 64
 """The longest tool name that providers accept."""
 _ACTION_BYTES = 4000
 _RECEIPT_BYTES = 40
+_REPORT_BYTES = 200
 _MESSAGE_PHRASE_WORDS = 5
 _THOUGHT_PHRASE_WORDS = 3
 """Fewer, since a model rewords its reasoning more freely than a message that it passes on."""
@@ -30,6 +39,7 @@ _NUMBERED_LABEL = re.compile(rb"\A(action|observation) \d+(?=:)", re.I)
 _PROSE = re.compile(
     rb'\S+ \{"\w{1,20}":"((?:[^"=/|<>{} ]{1,400}+ (?!-)){3,}+[^"]*+|[\x80-\xff]{24}[^"]*+)"\}'
 )
+_NO_ERROR = ErrorClass.NONE
 
 
 class _Result(NamedTuple):
@@ -64,10 +74,12 @@ class StepReader:
         """The Step of an assistant's `reply`, given the tool and user messages after it."""
         prints = self._prints
         results = [self._read(answer) for answer in answers]
+        error = results[0].error if results else _NO_ERROR
+        if len(results) > 1:
+            error = _weigh_notes(answers, results)
         thought, action, calls = self._read_reply(reply, answers, results)
         action_hash, opening = prints.hash(action), action[:_ACTION_BYTES].lower()
         result = b"\n".join([each.masked for each in results])
-        error = min([each.error for each in results]) if results else ErrorClass.NONE
         if len(calls) == 1 and not error:
             result = text.without_echo(result, opening)
         form = _form(reply, answers, opening, result, error)
@@ -79,6 +91,8 @@ class StepReader:
             steady = _in_any_order(text.passages(without_ids))
         if form is Form.TALK:
             passages = text.phrases(action.lower(), _MESSAGE_PHRASE_WORDS)
+        elif reply.agent and calls and len(action) >= _REPORT_BYTES and len(result) < BRIEF_BYTES:
+            thought += opening.decode(errors="replace")  # A handoff may carry a report.
         for each in results:
             passages += each.times
             whole += b"".join(each.times)
@@ -117,7 +131,10 @@ class StepReader:
         return reply.text, b"\n".join(sorted(spelt)), tuple(calls)
 
     def _sketch_thought(self, thought: str) -> str:
-        phrases = text.phrases(to_bytes(thought[-_ACTION_BYTES:]).lower(), _THOUGHT_PHRASE_WORDS)
+        ending = to_bytes(thought := thought[-_ACTION_BYTES:]).lower()
+        # In the scripts of three bytes a character, `words` are characters, and recur by chance.
+        length = _THOUGHT_PHRASE_WORDS * (2 if len(ending) > 2 * len(thought) else 1)
+        phrases = text.phrases(ending, length)
         return self._prints.sketch(phrases, THOUGHT_SKETCH_SIZE)
 
     def _read(self, answer: Message) -> _Result:
@@ -146,7 +163,7 @@ def recorded_events(
         tokens_in, tokens_out = context // CHARS_PER_TOKEN, _chars(reply) // CHARS_PER_TOKEN
         yield Spend(times[start], MAIN_BRANCH, 0, tokens_in, tokens_out, None)
         context += sum(map(_chars, messages[start:end]))
-        answers = [message for message in after if message.role != "system"]
+        answers = answers_in(list(after))
         if answers or end < len(messages):
             at = max(times[start:end])
             yield reader.step(reply, answers, at=at, waited_s=times[start] and at - times[start])
@@ -165,13 +182,29 @@ def _in_any_order(passages: list[bytes]) -> bytes:
     return b" ".join(sorted(passages))
 
 
+def _weigh_notes(answers: Sequence[Message], results: list[_Result]) -> ErrorClass:
+    """The turn's error, if all that it tried failed. Masks the counters in `results`.
+
+    A user message after the results may be the real observation, or only the harness's reminder.
+    """
+    tried = [results[0].error]
+    for index in range(1, len(answers)):
+        answer, result = answers[index], results[index]
+        is_note = answer.role == "user" and not answer.attachments
+        if is_note:
+            results[index] = result._replace(masked=text.mask_counters(result.masked))
+        if not is_note or len(result.masked) >= BRIEF_BYTES:
+            tried.append(result.error)
+    return min(tried)
+
+
 def _form(
     reply: Message, answers: Sequence[Message], action: bytes, result: bytes, error: ErrorClass
 ) -> Form:
     if not reply.calls:
         return Form.EXCHANGE if answers else Form.TALK
     if error:
-        refused = all(errors.is_our_refusal(answer.text) for answer in answers)
+        refused = all(errors.is_our_refusal(answer.text) for answer in answers[: len(reply.calls)])
         return Form.REFUSED if refused else Form.CALLS
     is_note = len(result) <= _RECEIPT_BYTES and _PROSE.fullmatch(action)
     return Form.NOTE if is_note else Form.CALLS

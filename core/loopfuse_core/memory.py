@@ -4,7 +4,7 @@ from enum import IntEnum
 from typing import Final
 
 from loopfuse_core.fingerprint import HASH_BYTES
-from loopfuse_core.step import Form, Step
+from loopfuse_core.step import THOUGHT_SKETCH_SIZE, Form, Step
 
 LONGEST_PERIOD = 16
 REMEMBERED_STEPS = 3 * LONGEST_PERIOD + 2
@@ -66,7 +66,8 @@ class Memory:
         self.words = self.passages = self.thoughts = ""
         """The recent Steps' three sketches, run together."""
 
-    def grade(self, step: Step, handed_over: bool) -> News:
+    def grade(self, step: Step, passed_on: bool) -> News:
+        """`passed_on`: lately no agent has kept the work for more than a turn."""
         asked = self.ledger.count(step.action)
         if asked and (sightings := self.ledger.count(step.outcome)):
             return News.REVISIT if sightings == 1 else News.REPEAT if sightings == 2 else News.RUT
@@ -76,12 +77,12 @@ class Memory:
             if step.form is Form.TALK:
                 return News.COVERED if self.old_share(step) >= NEARLY_ALL else FRESH
             if step.form is Form.NOTE:
-                return News.COVERED if handed_over and self._is_reworded(step) else IDLE
+                return News.COVERED if passed_on and self._is_reworded(step) else IDLE
         passages = self.passages
         for piece in step.result_sketch:
             if piece not in passages:  # Usually the first: healthy work ends here.
                 return self._grade_other_result(step, asked) if asked else FRESH
-        return self._grade_old_result(step, asked, handed_over)
+        return self._grade_old_result(step, asked, passed_on)
 
     def remember(self, step: Step) -> None:
         self.ledger = self.ledger[-_LEDGER_BYTES:] + step.action + step.outcome
@@ -99,6 +100,11 @@ class Memory:
     def old_thought(self, step: Step) -> float:
         """How much of this Step's reasoning was seen before; a half if it has none."""
         return _share_in(step.thought_sketch, self.thoughts) if step.thought_sketch else 0.5
+
+    def is_report(self, step: Step) -> bool:
+        """The agent wrote something long and new beside its call."""
+        is_long = len(step.thought_sketch) >= THOUGHT_SKETCH_SIZE
+        return is_long and not step.error and self.old_thought(step) < MOSTLY
 
     def outcome_of(self, action: bytes) -> bytes | None:
         found = self.ledger.rfind(action)
@@ -119,7 +125,7 @@ class Memory:
                 return period, period + kept // _RECORD_BYTES
         return 0, 0
 
-    def _grade_old_result(self, step: Step, asked: int, handed_over: bool) -> News:
+    def _grade_old_result(self, step: Step, asked: int, passed_on: bool) -> News:
         if asked and self._was_last(step):
             return IDLE  # Asked twice running, and the answer moved: perhaps a list that shrinks.
         if not step.brief:
@@ -128,8 +134,8 @@ class Memory:
             return News.COVERED if self._is_reworded(step) else News.DEED
         if not step.calls:
             return News.COVERED if asked else News.DEED  # Old words, in a new pairing.
-        passed_on = handed_over and len(step.action_sketch) >= _SENTENCE_WORDS
-        return News.COVERED if passed_on and self._is_reworded(step) else News.DEED
+        has_reason = passed_on and len(step.action_sketch) >= _SENTENCE_WORDS
+        return News.COVERED if has_reason and self._is_reworded(step) else News.DEED
 
     def _grade_other_result(self, step: Step, asked: int) -> News:
         if self.old_share(step) < PARTLY:

@@ -8,6 +8,7 @@ MAIN_BRANCH = 0
 RELAY_BRANCH = 1
 """The hops of a task that services pass on to each other, one Step a hop."""
 RESULT_SKETCH_SIZE = 48
+THOUGHT_SKETCH_SIZE = 32
 
 
 class ErrorClass(IntEnum):

@@ -63,6 +63,12 @@ _LABELLED = [
     (start.encode(), _pattern(start + rest + r"""["']?[ :=\#]{1,3}["']?[a-z_-]{0,32}+\d[\w.-]*+"""))
     for start, rest in _LABELS.items()
 ]
+_TURN_UNITS = (
+    "(?:step|turn|round|iteration|token|call|schritt|étape|paso|passo|шаг|Шаг|步|轮|ステップ|단계)"
+)
+_COUNTER = _pattern(
+    rf"{_TURN_UNITS}[^\d\n.]{{0,16}}\d[\d,]*+ | \d[\d,/]{{0,20}}+[^\d\n.]{{0,12}}{_TURN_UNITS}"
+)
 _ID_HINT = _pattern(r"\d[\w-]{5}")
 _ID = _pattern(
     r"(?<![\w-])(?:(?=[a-z_-]{0,24}+\d)[\w~-]{16,}+|(?:0x)?(?=\d{0,11}+[a-f])[\da-f]{8,}+\b)"
@@ -140,6 +146,11 @@ def mask_volatile(result: bytes) -> tuple[bytes, list[bytes]]:
 def mask_stray_ids(result: bytes) -> bytes:
     """Without the odd id that a service gives to each reply."""
     return _at_ends(_mask_few_ids, result)
+
+
+def mask_counters(note: bytes) -> bytes:
+    """Without the count of turns or tokens that a harness reminds its model of."""
+    return _at_ends(lambda end: _COUNTER.sub(b"~", end), note)
 
 
 def mask_numbers(error: bytes, action: bytes) -> bytes:
