@@ -8,6 +8,7 @@ from opentelemetry.trace import Span
 
 from loopfuse import ladder, process, scope, spans
 from loopfuse.canonical import canonical
+from loopfuse.either_with import EitherWith
 from loopfuse.faults import contained
 from loopfuse.scope import Entry
 from loopfuse.sessions import baggage, placing
@@ -36,7 +37,7 @@ def progress(*state: object, **named_state: object) -> None:
             )
 
 
-class SessionBlock:
+class SessionBlock(EitherWith):
     def __init__(self, id: str, task_type: str) -> None:
         self.id = id
         self.status: Status | None = None
@@ -83,14 +84,6 @@ class SessionBlock:
         scope.entry.set(entry)
         if self._entry.session:
             self.status = end_run(self._entry.session, error, self.status)
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self.__exit__(kind, error, traceback)
 
 
 @contained

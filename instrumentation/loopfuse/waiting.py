@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Self
 
 from loopfuse import hooks, ladder, process
+from loopfuse.either_with import EitherWith
 from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
 from loopfuse.partial import Partial
@@ -38,7 +39,7 @@ def waiting_on(
     return Waiting(session_id(target), agent and session_id(agent), limit_s, on_release)
 
 
-class Waiting:
+class Waiting(EitherWith):
     def __init__(
         self,
         target: str,
@@ -83,14 +84,6 @@ class Waiting:
         ours = error is None or (self._cancelled and isinstance(error, asyncio.CancelledError))
         if ours and not also_cancelled_by_app:
             self.check()
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self.__exit__(kind, error, traceback)
 
     @contained
     def release(self) -> None:

@@ -12,7 +12,8 @@ import httpx
 import pytest
 import yaml
 
-from tests.support.apps import ROOT, unused_address, wait_for
+from tests.support.apps import ROOT, unused_address
+from tests.support.processor import wait_until
 
 DEPLOY = ROOT / "deploy"
 
@@ -48,7 +49,7 @@ def serving(command, log, is_ready, ends_on=signal.SIGKILL, **options):
             return is_ready()
 
     try:
-        wait_for(has_started)
+        wait_until(has_started)
         yield process
     finally:
         process.send_signal(ends_on)
@@ -81,7 +82,7 @@ class Collector:
         starts = self.log.read_text().count("Everything is ready")
         self._extra.write_text(yaml.safe_dump(extra))
         self._process.send_signal(signal.SIGHUP)
-        wait_for(lambda: self.log.read_text().count("Everything is ready") > starts)
+        wait_until(lambda: self.log.read_text().count("Everything is ready") > starts)
 
     def series(self, metric):
         lines = get(f"http://{self.metrics}/metrics").text.splitlines()

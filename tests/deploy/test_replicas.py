@@ -6,9 +6,9 @@ import json
 from contextlib import ExitStack
 
 from tests.deploy.programs import Collector, balancing_between, postgresql
-from tests.support.apps import start_app, wait_for
+from tests.support.apps import start_app
 from tests.support.model_server import ModelServer
-from tests.support.processor import running_processor
+from tests.support.processor import running_processor, wait_until
 
 PROMPT = [{"role": "user", "content": "Reconcile the orders."}]
 
@@ -61,27 +61,27 @@ def test_stops_hold_on_both_and_one_carries_on_alone(tmp_path):
         chats = [next(names[0]), next(names[1])]
         for chat in chats:
             assert "decided_by" not in take_turn(app, chat)
-        wait_for(lambda: [live(first), live(second)] == [{chats[0]}, {chats[1]}])
+        wait_until(lambda: [live(first), live(second)] == [{chats[0]}, {chats[1]}])
 
         # An operator's stop, made on the replica that has never seen the session.
         for chat, home, other in zip(chats, replicas, reversed(replicas), strict=True):
             assert other.post("stop", id=chat, scope="shop")["stored"]
-            wait_for(lambda home=home, chat=chat: stop_of(home, chat))
-            wait_for(lambda chat=chat: take_turn(app, chat).get("decided_by") == "operator")
+            wait_until(lambda home=home, chat=chat: stop_of(home, chat))
+            wait_until(lambda chat=chat: take_turn(app, chat).get("decided_by") == "operator")
 
         # A loop's stop is known to the replica that did not decide it.
         looping = next(names[0])
         assert loop_until_stopped(app, looping)["decided_by"] == "processor"
-        assert wait_for(lambda: stop_of(second, looping))["decided_by"] == "processor"
+        assert wait_until(lambda: stop_of(second, looping))["decided_by"] == "processor"
         assert len(second.incidents(session=looping)) == 1
 
         # Each replica's metrics stay a series of their own on the way through the Collector.
-        assert len(wait_for(lambda: collector.series("loopfuse_endpoints")[1:])) == 1
+        assert len(wait_until(lambda: collector.series("loopfuse_endpoints")[1:])) == 1
 
         first.kill()
         collector.reconfigure(balancing_between(second.grpc))  # As its DNS resolver would.
         assert take_turn(app, chats[0])["decided_by"] == "operator"
         assert second.post("resume", id=chats[0], scope="shop")["changed"]
-        wait_for(lambda: "decided_by" not in take_turn(app, chats[0]))
-        wait_for(lambda: chats[0] in live(second))
+        wait_until(lambda: "decided_by" not in take_turn(app, chats[0]))
+        wait_until(lambda: chats[0] in live(second))
         assert loop_until_stopped(app, next(names[0]))["decided_by"] == "processor"

@@ -12,9 +12,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2_grpc import TraceS
 
 from tests.deploy.programs import DEPLOY, Collector, get, prometheus, read_yaml
 from tests.dialects import spans
-from tests.support.apps import run_app, wait_for
+from tests.support.apps import run_app
 from tests.support.model_server import ModelServer
-from tests.support.processor import running_processor
+from tests.support.processor import running_processor, wait_until
 
 TOKEN = {"LOOPFUSE_RECEIVER_TOKEN": "between-collector-and-processor"}
 
@@ -33,7 +33,7 @@ def stack(tmp_path_factory):
         processor = running.enter_context(running_processor(env=settings))
         running.enter_context(collector.running(LOOPFUSE_PROCESSOR=processor.grpc, **TOKEN))
         model = running.enter_context(ModelServer(delay_s=0.2))
-        wait_for(lambda: server.query("loopfuse_stops_total"))
+        wait_until(lambda: server.query("loopfuse_stops_total"))
         alerts_before = server.alerts()
         agents = run_app("tests/apps/two_agents.py", model=model, otlp=collector.otlp)
         yield SimpleNamespace(
@@ -55,13 +55,13 @@ def test_the_processor_stops_the_loop_and_prometheus_fires_an_alert(stack):
     assert len(stack.model.offered("fetch_order")) <= 10
     assert stack.agents["paging"] == {"answer": "That is every page."}
     assert firing(stack.alerts_before) == {}
-    alerts = wait_for(lambda: firing(stack.prometheus.alerts()))
+    alerts = wait_until(lambda: firing(stack.prometheus.alerts()))
     assert list(alerts) == ["LoopfuseSessionStopped"]
     assert alerts["LoopfuseSessionStopped"]["labels"]["rule"] == stack.agents["looping"]["reason"]
 
 
 def test_the_verdict_comes_back_as_a_log_record(stack):
-    wait_for(lambda: "loopfuse.action=stop" in stack.collector.log.read_text())
+    wait_until(lambda: "loopfuse.action=stop" in stack.collector.log.read_text())
 
 
 def test_other_instrumentations_spans_pass_and_the_rest_do_not(stack):
@@ -77,7 +77,7 @@ def test_other_instrumentations_spans_pass_and_the_rest_do_not(stack):
     )
     with grpc.insecure_channel(stack.collector.otlp) as channel:
         TraceServiceStub(channel).Export(request)
-    wait_for(lambda: stack.processor.get("status")["spans"]["genai"] == len(read))
+    wait_until(lambda: stack.processor.get("status")["spans"]["genai"] == len(read))
     assert stack.processor.get("status")["spans"]["other"] == 0
 
 
@@ -90,13 +90,13 @@ def expressions():
 
 
 def test_every_series_in_the_dashboard_and_the_rules_exists(stack):
-    wait_for(lambda: stack.prometheus.query("loopfuse_run_turns_bucket"))
+    wait_until(lambda: stack.prometheus.query("loopfuse_run_turns_bucket"))
     scraped = get(f"{stack.processor.http}/metrics").text
     for expression in expressions():
         stack.prometheus.query(expression)
         grouping = re.findall(r"\w+", "".join(re.findall(r"by \((.*?)\)", expression)[:1]))
         for name, labels in re.findall(r"(loopfuse[\w:]+)(\{.*?\})?", expression):
-            series = wait_for(
+            series = wait_until(
                 lambda name=name, labels=labels: stack.prometheus.query(name + labels)
             )
             assert set(grouping) <= set(series[0]["metric"]), expression

@@ -5,9 +5,9 @@ import subprocess
 
 import pytest
 
-from tests.support.apps import run_app, wait_for
+from tests.support.apps import run_app
 from tests.support.model_server import ModelServer, Say, call, history, tool_results
-from tests.support.processor import LOOPFUSE, otlp_sink, running_processor
+from tests.support.processor import LOOPFUSE, otlp_sink, running_processor, wait_until
 
 FINISHED = {"answer": "That is every page."}
 
@@ -15,12 +15,14 @@ FINISHED = {"answer": "That is every page."}
 def test_the_processor_stops_the_loop_and_says_so_in_a_metric(model):
     # So long an interval that only the flush on a verdict can bring the metric.
     slow = {"OTEL_METRIC_EXPORT_INTERVAL": 10**9}
-    with otlp_sink() as sink:
-        with running_processor(env={"OTEL_EXPORTER_OTLP_ENDPOINT": sink.otlp, **slow}) as processor:
-            result = run_app("tests/apps/two_agents.py", model=model, otlp=processor.grpc)
-            stop = {"rule": "retry", "action": "stop"}
-            assert wait_for(lambda: sink.total("loopfuse.verdicts", **stop)) == 1
-            [incident] = processor.incidents()
+    with (
+        otlp_sink() as sink,
+        running_processor(env={"OTEL_EXPORTER_OTLP_ENDPOINT": sink.otlp, **slow}) as processor,
+    ):
+        result = run_app("tests/apps/two_agents.py", model=model, otlp=processor.grpc)
+        stop = {"rule": "retry", "action": "stop"}
+        assert wait_until(lambda: sink.total("loopfuse.verdicts", **stop)) == 1
+        [incident] = processor.incidents()
 
     assert (result["looping"]["decided_by"], result["looping"]["reason"]) == ("processor", "retry")
     assert len(model.offered("fetch_order")) <= 10
@@ -62,7 +64,7 @@ def test_a_processor_in_observe_mode_keeps_the_app_from_acting(model):
     model.script = gives_up_late
     with running_processor(env={"LOOPFUSE_MODE": "observe"}) as processor:
         printed = run_app("tests/apps/one_agent.py", model=model, otlp=processor.grpc)
-        [incident] = wait_for(processor.incidents)
+        [incident] = wait_until(processor.incidents)
     assert printed == {"answer": "Enough."}
     assert not incident["verdict"]["enforced"]
     assert "[loopfuse]" not in str(model.requests)
@@ -107,7 +109,7 @@ def test_replay_the_app_and_the_processor_reach_one_verdict(period, processor, t
     assert (embedded["decided_by"], remote["decided_by"]) == ("embedded", "processor")
     assert replayed["reason"] == embedded["reason"] == remote["reason"]
     assert replayed["evidence"]["turns"] == embedded["evidence"] == remote["evidence"]
-    [incident] = wait_for(processor.incidents)
+    [incident] = wait_until(processor.incidents)
     assert replayed["stopped_at"] == embedded["turns"] == incident["verdict"]["turn"]
 
 
@@ -124,8 +126,8 @@ def test_no_content_reaches_a_span_metric_log_webhook_or_row(model, tmp_path):
         with running_processor(env=settings) as processor:
             direct = {"LOOPFUSE_PROCESSOR": processor.grpc, "otlp": sink.grpc}
             assert "reason" in run_app("tests/apps/one_agent.py", "canary", model=model, **direct)
-            wait_for(lambda: webhook.requests and sink.logs and sink.metrics and sink.spans)
-            said = [processor.api.get("/metrics").text, str(wait_for(processor.incidents))]
+            wait_until(lambda: webhook.requests and sink.logs and sink.metrics and sink.spans)
+            said = [processor.api.get("/metrics").text, str(wait_until(processor.incidents))]
             processor.terminate()
             said += [processor.output, str(webhook.requests)]
     stored = [path.read_bytes() for path in tmp_path.glob("store.db*")]

@@ -12,8 +12,8 @@ import pytest
 
 from tests.end_to_end.test_main_path import FINISHED
 from tests.support.agents import PROMPT
-from tests.support.apps import INSTRUMENT, app_environment, output_of, run_app, start_app, wait_for
-from tests.support.processor import LOOPFUSE
+from tests.support.apps import INSTRUMENT, app_environment, output_of, run_app, start_app
+from tests.support.processor import LOOPFUSE, wait_until
 
 
 def new_job(tool="fetch_order", session="ticket"):
@@ -63,13 +63,13 @@ def test_an_operator_stops_and_resumes_a_session(model, processor):
 
     with service("billing", model, processor) as take_turn:
         job = new_job("list_rows")
-        wait_for(lambda: take_turn(job) and processor.get("sessions")["sessions"])
+        wait_until(lambda: take_turn(job) and processor.get("sessions")["sessions"])
         command("stop", "ticket")
-        assert wait_for(lambda: take_turn(job).get("decided_by")) == "operator"
+        assert wait_until(lambda: take_turn(job).get("decided_by")) == "operator"
         assert "reason" in take_turn(new_job("list_rows"))
         assert "reason" not in take_turn(new_job("list_rows", session="another"))
         command("resume", "ticket")
-        wait_for(lambda: "reason" not in take_turn(job))
+        wait_until(lambda: "reason" not in take_turn(job))
 
 
 @pytest.mark.parametrize("call_before_fork", ["", "yes"], ids=["idle parent", "busy parent"])
@@ -93,7 +93,7 @@ def test_a_session_over_four_preloaded_gunicorn_workers(call_before_fork, model,
                     stops[result["pid"]] = result["decided_by"]
                 return len(workers) == 4 and workers == set(stops)
 
-            wait_for(take_turn, timeout_s=120)
+            wait_until(take_turn, timeout_s=120)
             looped = len(model.offered("fetch_order"))
             healthy = new_job("list_rows", session="another")
             while (result := web.post("/", json=healthy).json()).get("answer", "stop") is None:

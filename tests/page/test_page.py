@@ -6,8 +6,9 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.apps import start_app, wait_for
+from tests.support.apps import start_app
 from tests.support.model_server import ModelServer, by_tools, call, tool_names
+from tests.support.processor import wait_until
 
 TOOL = '"><img src=x onerror=alert(1)></text>'
 LOOPING = "<script>alert(2)</script>"
@@ -34,7 +35,7 @@ def run_job(processor):
         try:
             assert run(PAGING, "list_rows", 20) == {"answer": None}
             assert run(LOOPING, TOOL, 30)["reason"] == "retry"
-            wait_for(processor.incidents)
+            wait_until(processor.incidents)
             yield run
         finally:
             app.kill()
@@ -119,10 +120,10 @@ def test_stop_and_resume_by_keyboard_reach_the_app(page, run_job):
     open_session(page, PAGING)
     press("Stop…")
     expect(page.locator(".notice.bad")).to_contain_text("Stopped by an operator")
-    wait_for(lambda: run_job(PAGING, "list_rows", 1).get("decided_by") == "operator")
+    wait_until(lambda: run_job(PAGING, "list_rows", 1).get("decided_by") == "operator")
     press("Resume…")
     expect(page.locator("summary")).to_have_text("Stop…")
-    wait_for(lambda: run_job(PAGING, "list_rows", 1) == {"answer": None})
+    wait_until(lambda: run_job(PAGING, "list_rows", 1) == {"answer": None})
 
 
 def test_the_page_says_when_it_is_out_of_date(page):

@@ -4,7 +4,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from playwright.sync_api import expect
 
 from tests.dialects import spans
-from tests.support.apps import wait_for
+from tests.support.processor import wait_until
 
 
 def test_an_unsigned_runaway_appears_by_itself_and_raises_a_fleet_alert(page, processor):
@@ -18,7 +18,7 @@ def test_an_unsigned_runaway_appears_by_itself_and_raises_a_fleet_alert(page, pr
     expect(page.locator(".notice.bad")).to_contain_text("Would have been stopped")
     expect(page.locator("summary")).to_have_count(0)
 
-    (alert,) = wait_for(lambda: processor.incidents(rule="fleet_spend"))
+    (alert,) = wait_until(lambda: processor.incidents(rule="fleet_spend"))
     page.goto(f"{processor.http}/incidents/{alert['id']}")
     expect(page.get_by_role("heading", level=1)).to_have_text("Fleet alert")
     expect(page.locator(".figures")).to_contain_text("$150.00")

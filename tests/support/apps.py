@@ -5,7 +5,6 @@ import os
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
@@ -58,11 +57,3 @@ def output_of(app):
 def run_app(script, *arguments, **options):
     """The JSON on the last line that the app prints."""
     return json.loads(output_of(start_app(script, *arguments, **options)).splitlines()[-1])
-
-
-def wait_for(condition, timeout_s=60):
-    deadline = time.monotonic() + timeout_s
-    while not (found := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
-    return found

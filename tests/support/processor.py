@@ -22,7 +22,7 @@ LOOPFUSE = str(Path(sys.executable).with_name("loopfuse"))
 _READY = re.compile(r"loopfuse is ready: grpc=(\S+) http=(\S+)\n")
 
 
-def wait_until(condition, timeout_s=30):
+def wait_until(condition, timeout_s=60):
     """The first true value of `condition()`."""
     deadline = time.monotonic() + timeout_s
     while not (value := condition()):

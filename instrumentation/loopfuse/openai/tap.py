@@ -7,10 +7,12 @@ object. The app's own objects stay the client's, with their types and every meth
 import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from contextlib import aclosing, contextmanager
 from typing import Any
 
 import msgspec
 
+from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
 from loopfuse.gate import ModelCall
 from loopfuse.openai.api import Api
@@ -43,49 +45,23 @@ class Tap:
         self._call.turn.settle = self._settle
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
-        response: Any = self._response()
-        session, failure = self._call.session, None
-        chunks = type(response).iter_bytes(response, *args, **kwargs)
-        try:
-            self._reading = True
-            for chunk in chunks:
-                self._take(chunk)
-                if session.stop and (stopped := self._call.cut_off()):
+        with self._reading_to_the_end() as response:
+            for chunk in type(response).iter_bytes(response, *args, **kwargs):
+                if stopped := self._take(chunk):
                     response.close()
                     raise stopped
-                self._reading = False
                 yield chunk
                 self._reading = True
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            failure = error
-            raise
-        finally:
-            self._finish(failure)
 
     async def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        response: Any = self._response()
-        session, failure = self._call.session, None
-        chunks = type(response).aiter_bytes(response, *args, **kwargs)
-        try:
-            self._reading = True
-            async for chunk in chunks:
-                self._take(chunk)
-                if session.stop and (stopped := self._call.cut_off()):
-                    await response.aclose()
-                    raise stopped
-                self._reading = False
-                yield chunk
-                self._reading = True
-        except GeneratorExit:
-            raise
-        except BaseException as error:
-            failure = error
-            raise
-        finally:
-            self._finish(failure)
-            await chunks.aclose()
+        with self._reading_to_the_end() as response:
+            async with aclosing(type(response).aiter_bytes(response, *args, **kwargs)) as chunks:
+                async for chunk in chunks:
+                    if stopped := self._take(chunk):
+                        await response.aclose()
+                        raise stopped
+                    yield chunk
+                    self._reading = True
 
     def close(self) -> None:
         response = self._closing()
@@ -101,10 +77,23 @@ class Tap:
             self._finish()
         return self._response()
 
-    def _take(self, chunk: bytes) -> None:
+    @contextmanager
+    def _reading_to_the_end(self) -> Iterator[Any]:
+        self._reading = True
+        try:
+            yield self._response()
+        except BaseException as error:
+            self._finish(None if isinstance(error, GeneratorExit) else error)
+            raise
+        self._finish()
+
+    def _take(self, chunk: bytes) -> SessionStopped | None:
         self._unread += chunk
         if len(self._unread) > self._read_at and self._stream:
             self._read_events()
+        stopped = self._call.cut_off() if self._call.session.stop else None
+        self._reading = stopped is not None
+        return stopped
 
     @contained
     def _read_events(self) -> None:
