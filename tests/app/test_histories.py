@@ -93,6 +93,16 @@ def test_a_loop_is_stopped(say, store, show, client, model):
     assert len(model.requests) <= 14
 
 
+def test_agents_with_a_system_prompt_each_who_only_agree_are_stopped(client, model):
+    model.script = lambda body: f"I agree, please go ahead, says {body['messages'][0]['content']}."
+
+    def with_speaker(history):
+        return [{"role": "system", "content": "ABC"[len(history) % 3]}, *history]
+
+    with pytest.raises(loopfuse.SessionStopped):
+        converse(client, lambda reply, _: [user(reply.content)], with_speaker)
+
+
 def test_a_scratchpad_is_followed_across_tasks(model, seen):
     model.script = lambda body: THOUGHT
 
@@ -118,9 +128,18 @@ def test_parallel_calls_stored_one_by_one_are_one_step(client, model, seen):
     seen.assert_no_loop()
 
 
-def test_observations_may_come_as_system_messages(client, model, seen):
+@pytest.mark.parametrize(
+    "store",
+    [
+        lambda reply, turn: [reply, {"role": "system", "content": list_rows(turn)}],
+        lambda reply, turn: [reply, assistant(list_rows(turn))],
+        lambda reply, turn: [assistant(f"{reply.content}\nObservation: {list_rows(turn)}")],
+    ],
+    ids=["as a system message", "as the assistant's", "inside the reply"],
+)
+def test_a_new_observation_is_progress_wherever_it_is_put(store, client, model, seen):
     model.script = lambda body: "Thought: read on.\nAction: next_page[]"
-    converse(client, lambda reply, turn: [reply, {"role": "system", "content": list_rows(turn)}])
+    converse(client, store)
     seen.assert_no_loop()
 
 

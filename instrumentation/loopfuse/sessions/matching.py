@@ -81,6 +81,7 @@ class Search:
 
     def _by_reply(self) -> Link:
         unseen: list[Exchange] = []
+        afterword: list[Message] = []
         depth = _CATCH_UP_NAMED if self.within and self.within.latest else _CATCH_UP_UNNAMED
         exchanges = self.tail.exchanges()
         for exchange, before in islice(exchanges, depth):
@@ -92,9 +93,13 @@ class Search:
                         calls = earlier.reply.calls + exchange.reply.calls
                         answers = earlier.answers + exchange.answers
                         exchange = Exchange(replace(earlier.reply, calls=calls), answers)
-                return Link(parent, [exchange, *unseen])
+                return Link(
+                    parent, [Exchange(exchange.reply, exchange.answers or afterword), *unseen]
+                )
             if before == 1 and not exchange.reply.calls:
-                continue  # The app's own start of the next reply.
+                # The app's own words: the start of the next reply, or else the result.
+                afterword = [Message("user", exchange.reply.text)]
+                continue
             unseen.insert(0, exchange)
             if not _id_of(unseen[-1].reply):
                 break  # It may be a worked example, and is no sign of another worker.
@@ -132,10 +137,8 @@ class Search:
         while len(added) < _MOST_ADDED_MESSAGES and (message := self.tail.at(len(added))):
             added.insert(0, message)
             if self.tail.context(len(added)) == own.context:
-                replies = [each for each in added if each.role == "assistant"]
-                answers = [each for each in added if each.role != "assistant"]
-                reply = replies[0] if replies and replies[0].calls else own.reply
-                return Link(own, [Exchange(reply, answers)]) if len(replies) < 2 else None
+                exchange = _exchange_in(added, own.reply)
+                return Link(own, [exchange]) if exchange else None
         return None
 
     def _by_scratchpad(self) -> Link | None:
@@ -154,6 +157,18 @@ class Search:
 
     def _is_sent_again(self, turn: Turn) -> bool:
         return turn.size == self.request.size and turn.context == self.tail.context()
+
+
+def _exchange_in(added: list[Message], said: Message) -> Exchange | None:
+    """The messages that an app added after the reply `said`, as one exchange."""
+    kept = [each for each in added if each.role == "assistant"]
+    answers = [each for each in added if each.role != "assistant"]
+    if len(kept) > 1:
+        return None
+    if kept and kept[0].calls:
+        return Exchange(kept[0], answers)
+    # With no message of its own, the result is whatever was written into the reply.
+    return Exchange(said, answers or [Message("user", kept[0].text.replace(said.text, "", 1))])
 
 
 def _id_of(reply: Message) -> str:

@@ -48,8 +48,9 @@ class Session:
     run_began_at: float = 0
     progress: int = 0
     repeats_without_error: bool = False
-    backdrop: int = 0
-    """A hash of the system prompt, read only while it repeats without error."""
+    backdrops: tuple[int, ...] = ()
+    """Hashes of its system prompts, which are read only while it repeats without error."""
+    backdrop_moves: bool = False
     unpriced: bool = False
 
     # Placing calls

@@ -100,16 +100,20 @@ def _step(runtime: Runtime, turn: Turn, exchange: Exchange, now: float, waited_s
         progress=session.progress,
     )
     ladder.judge(runtime, turn, step, reply)
-    session.repeats_without_error = not step.error and session.watch.suspicious
+    repeats = session.backdrop_moves or session.watch.suspicious
+    session.repeats_without_error = repeats and not step.error
 
 
 def _read_backdrop(runtime: Runtime, session: Session, request: Request) -> None:
     """Some agents are shown the world in the system prompt, and get only "ok" from their tools."""
     shown = " ".join([each.text for each in request.history() if each.role == "system"])
     backdrop = runtime.reader.digest(_WORD_WITH_DIGIT.sub("", shown))
-    if session.backdrop not in (0, backdrop):
+    is_new = backdrop not in session.backdrops  # Agents that take turns each have their own.
+    session.backdrop_moves = is_new and bool(session.backdrops)
+    if session.backdrop_moves:
         session.progress = backdrop
-    session.backdrop = backdrop
+    if is_new:
+        session.backdrops = (*session.backdrops, backdrop)[-_REMEMBERED_STEPS:]
 
 
 def _step_id(runtime: Runtime, reply: Message) -> int:
