@@ -56,8 +56,11 @@ class Branch:
         self.agent, self.hops = step.agent, 0 if step.agent == self.agent else self.hops + 1
         passed_on = self.hops >= _HOPS
         if passed_on and step.calls and self.memory.is_report(step):
-            step = _with_report_as_result(step)
-        news = self.memory.grade(step, passed_on)
+            # A handoff's own result never changes. What the agent hands over with it does.
+            outcome = step.thought_sketch.encode()[: len(step.outcome)]
+            step, news = msgspec.structs.replace(step, outcome=outcome, brief=True), FRESH
+        else:
+            news = self.memory.grade(step, passed_on)
         if step.progress or not step.calls or profile.tools:
             news = self._overrule(step, news, profile)
         if news >= ECHO:
@@ -146,12 +149,3 @@ class Branch:
     def _end_episode(self) -> None:
         self.heeded |= bool(self.episode and self.episode.nudged)
         self.episode, self.risk = None, 0.0
-
-
-def _with_report_as_result(step: Step) -> Step:
-    """A handoff's own result never changes. What the agent hands over with it does."""
-    report = step.thought_sketch
-    outcome = report.encode()[: len(step.outcome)]
-    return msgspec.structs.replace(
-        step, outcome=outcome, result_sketch=report, form=Form.CALLS, brief=True
-    )

@@ -15,6 +15,7 @@ BLOCKED = "loopfuse.blocked"
 _STRUCTURED_BYTES = 8192
 """An error object is small. Parsing every large result would cost more than all else."""
 _HEAD_BYTES = 240
+_EMPTY_BYTES = 80
 
 _TRANSIENT = re.compile(
     r"time.?out|timed out|rate.?limit|too many requests|unavailable|overloaded|temporar|transient"
@@ -31,18 +32,28 @@ _MISSING = re.compile(
     r"|nicht gefunden|introuvable|non trouv|n(?:o|ão) (?:se )?encontr|non trovat|niet gevonden"
     r"|nie znaleziono|bulunamad|не найден|未找到|找不到|不存在|見つかり|찾을 수 없".encode()
 )
-_ERROR_WORD = re.compile(
-    "(?:error|exception|fatal|failed|failure|erro|errore|err|fehler|fehlgeschlagen|erreur|échec"
+_ERROR_WORDS = (
+    "error|exception|fatal|failed|failure|erro|errore|err|fehler|fehlgeschlagen|erreur|échec"
     "|Échec|fout|feil|fejl|virhe|fallo|falha|błąd|hata|chyba|hiba|eroare|lỗi|kesalahan|ошибка"
     "|Ошибка|помилка|Помилка|σφάλμα|Σφάλμα|خطأ|خطا|שגיאה|त्रुटि|ข้อผิดพลาด|错误|錯誤|失败|失敗|异常"
     "|超时|エラー|오류|실패|traceback|denied|forbidden|unauthorized|refused|unavailable|timed out"
-    "|not found|no such file|too many requests|rate limit|bad gateway)(?![a-z_-])".encode()
+    "|not found|no such file|too many requests|rate limit|bad gateway"
+    "|cannot|could not|couldn't|unable|invalid|unexpected|unterminated|malformed|not allowed"
+    "|impossible|ungültig|abgebrochen|no se pudo|não foi possível|е удалось"
+    "|无法|無法|できません|수 없"
 )
+_ERROR_WORD = re.compile(f"(?:{_ERROR_WORDS})(?![a-z_-])".encode())
+_ERROR_HINTS = frozenset(
+    max(text.words(each.encode()), key=len) for each in _ERROR_WORDS.split("|") if each.isascii()
+)
+"""ASCII text with none of these words, and no class of error, need not be searched."""
+_VERDICT = re.compile(rb"\W*+invalid\W*+\w*+\W*+")
+"""What a checker says of one item."""
 # Both say that the word is a count or a measurement, as in "3 failed" or "error: 0.02".
 _COUNTED_BEFORE = re.compile(rb"(?:\b(?:no|without|\d{1,2})|[,;] ?\d{1,9}) ?$")
 _COUNTED_AFTER = re.compile(
-    r"""["']? ?[:=] ?(?:\d{1,2}(?:$|\n| \w++:)|\d++[.,;/)}]\s?\S|none|null|false)"""
-    r"| \d{1,2}(?![\d:])| rate| count|数|率".encode()
+    r"""["']? ?[:=] ?(?:\d{1,2}(?:$|\n| \w++:|[^\x00-\x7f])|\d++[.,;/)}]\s?\S|none|null|false)"""
+    r"| ?\d{1,2}(?![\d:])| rate| count|数|率".encode()
 )
 _CLAUSE_START = re.compile(rb"[:\]\n]")
 _CLASS_ENDINGS = (b"error", b"exception", b"fehler")
@@ -50,6 +61,13 @@ _LEADING_WORDS = 3
 _NAMES_A_THING = re.compile(rb"[/`]|[ (]'|[a-z]\.[a-z]|command")
 _OPTION = re.compile(
     rb'"\w{0,24}(?:time|retr|attempt|limit|wait)\w{0,24}":[\d.]++|"\w{1,40}":(?:true|false|null)'
+)
+_NOTHING = re.compile(
+    rb'\[\]|\{(?=.{0,200}\[\])(?:"\w{1,20}": ?(?:\[\]|0|null|false),? ?)++\}'
+    rb"|(?:no|0) (?:\w{1,12} )?(?:results?|match(?:es)?|hits)(?: \w{1,12}){0,3}[ :'\"]{0,4}\.?"
+)
+_SOUGHT = re.compile(
+    rb'"(?:page|offset|skip)\w{0,8}":\d++|"(?:(?:[^" ]++ ){3}[^"]++|[\x80-\xff]{24}[^"]*+)"'
 )
 _FAILED_STATES = ("error", "failed", "failure", "fail")
 
@@ -103,6 +121,17 @@ def gist(error: bytes, action: bytes) -> bytes:
     return text.mask_numbers(error, action)
 
 
+def fruitless(result: bytes, action: bytes) -> bytes:
+    """For a search that found nothing, the search whatever its wording and page; else empty.
+
+    A look-up by name or id is not one: there "nothing" is an answer.
+    """
+    if len(result) > _EMPTY_BYTES or not _NOTHING.fullmatch(result):
+        return b""
+    search, count = _SOUGHT.subn(b"~", action)
+    return search if count else b""
+
+
 def is_our_refusal(result: str) -> bool:
     head = result[:_HEAD_BYTES]
     return BLOCKED in head and "error_type" in head
@@ -111,6 +140,8 @@ def is_our_refusal(result: str) -> bool:
 def _reads_as_error(head: bytes) -> bool:
     """An error announces itself early in a clause of its first lines. Other text only mentions."""
     opening = b"\n".join(head.split(b"\n", 2)[:2])
+    if not _may_be_error(opening):
+        return False
     for word in _ERROR_WORD.finditer(opening):
         before = _CLAUSE_START.split(opening[: word.start()])[-1]
         counted = _COUNTED_BEFORE.search(before) or _COUNTED_AFTER.match(opening, word.end())
@@ -119,6 +150,15 @@ def _reads_as_error(head: bytes) -> bool:
         if not counted and before.strip().count(b" ") < _LEADING_WORDS and len(before) < 80:
             return True
     return False
+
+
+def _may_be_error(opening: bytes) -> bool:
+    if not opening.isascii():
+        return True
+    plain = opening.decode()
+    if "error" in plain or "exception" in plain or "fehler" in plain:
+        return True
+    return not _ERROR_HINTS.isdisjoint(text.words(opening)) and not _VERDICT.fullmatch(opening)
 
 
 def _read_fields(result: bytes) -> _Fields | None:

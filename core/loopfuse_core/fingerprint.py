@@ -7,19 +7,20 @@ piece tends to be picked wherever it occurs, and verdicts do not depend on the k
 """
 
 import hashlib
+from codecs import utf_16_le_decode
 from collections.abc import Iterable
+from itertools import repeat
 from zlib import crc32
 
-from xxhash import xxh3_64_intdigest, xxh3_128_digest
+from xxhash import xxh3_64_digest, xxh3_128_digest
 
 from loopfuse_core.keys import Key
 
 HASH_BYTES = 8
 _LONG_BYTES = 512
 """Longer input is condensed first, since XXH3 is many times faster than BLAKE2."""
-_FIRST = 0x100
-_SPAN = 0xD800 - _FIRST
-"""Two bytes each in memory, and no surrogates."""
+_UTF16_SAFE = bytes.maketrans(bytes([0, *range(0xD8, 0xE0)]), bytes(range(1, 10)))
+"""Any two of these bytes are one character: neither a surrogate nor NUL."""
 
 
 def to_bytes(text: str) -> bytes:
@@ -40,7 +41,9 @@ class Fingerprinter:
 
     def sketch(self, pieces: Iterable[bytes], size: int, whole: bytes = b"") -> str:
         """A sample may miss the one piece that is new, so it starts with `whole` if it is cut."""
-        sample, seed = sorted(set(pieces), key=crc32), self._seed
+        sample = list(dict.fromkeys(pieces))
         if len(sample) > size:
+            sample.sort(key=crc32)
             sample = [whole, *sample[: size - 1]] if whole else sample[:size]
-        return "".join([chr(_FIRST + xxh3_64_intdigest(each, seed) % _SPAN) for each in sample])
+        digests = b"".join(map(xxh3_64_digest, sample, repeat(self._seed)))
+        return utf_16_le_decode(digests.translate(_UTF16_SAFE))[0][::4]

@@ -2,7 +2,9 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from loopfuse_core import errors, text
 from loopfuse_core.fingerprint import Fingerprinter, to_bytes
@@ -30,6 +32,8 @@ _NAME_CHARS = 64
 _ACTION_BYTES = 4000
 _RECEIPT_BYTES = 40
 _REPORT_BYTES = 200
+_MOST_HITS = 1000
+"""More passages than this are a table or a log, whose order is not worth the cost of undoing."""
 _MESSAGE_PHRASE_WORDS = 5
 _THOUGHT_PHRASE_WORDS = 3
 """Fewer, since a model rewords its reasoning more freely than a message that it passes on."""
@@ -37,12 +41,16 @@ _THOUGHT_PHRASE_WORDS = 3
 _COMMAND = re.compile(r"^(?:```|\s{0,8}[{<]|action\b|[^\n]{0,40}?\w[\[(])", re.I | re.M)
 _NUMBERED_LABEL = re.compile(rb"\A(action|observation) \d+(?=:)", re.I)
 _PROSE = re.compile(
-    rb'\S+ \{"\w{1,20}":"((?:[^"=/|<>{} ]{1,400}+ (?!-)){3,}+[^"]*+|[\x80-\xff]{24}[^"]*+)"\}'
+    rb'\S+ \{"(\w{1,20})":"(?:(?:[^"=/|<>{} ]{1,400}+ (?!-)){3,}+[^"]*+|[\x80-\xff]{24}[^"]*+)"\}'
 )
-_NO_ERROR = ErrorClass.NONE
+_MUSING = re.compile(rb"think|thought|reason|reflect|rationale|note|plan|summar|analys|command|cmd")
+"""Arguments for thinking aloud. Prose under another name is an item of work."""
+
+# Looking a member up on its class is slow.
+_NO_ERROR, _CALLS, _EXCHANGE, _TALK = ErrorClass.NONE, Form.CALLS, Form.EXCHANGE, Form.TALK
 
 
-class _Result(NamedTuple):
+class _Result(Struct, gc=False):
     masked: bytes
     times: list[bytes]
     error: ErrorClass
@@ -73,46 +81,44 @@ class StepReader:
     ) -> Step:
         """The Step of an assistant's `reply`, given the tool and user messages after it."""
         prints = self._prints
-        results = [self._read(answer) for answer in answers]
-        error = results[0].error if results else _NO_ERROR
-        if len(results) > 1:
-            error = _weigh_notes(answers, results)
+        results = list(map(self._read, answers))
+        read = results[0] if len(results) == 1 else _together(answers, results)
         thought, action, calls = self._read_reply(reply, answers, results)
         action_hash, opening = prints.hash(action), action[:_ACTION_BYTES].lower()
-        result = b"\n".join([each.masked for each in results])
-        if len(calls) == 1 and not error:
+        result, error, one_call = read.masked, read.error, len(calls) == 1
+        if one_call and not error:
             result = text.without_echo(result, opening)
         form = _form(reply, answers, opening, result, error)
-        if form is Form.EXCHANGE:
+        if form is _EXCHANGE:
             result = _NUMBERED_LABEL.sub(rb"\1", result)
-        passages = text.passages(result)
-        whole = steady = _in_any_order(passages)
-        if (without_ids := text.mask_stray_ids(result)) != result:
-            steady = _in_any_order(text.passages(without_ids))
-        if form is Form.TALK:
+        brief = len(result) < BRIEF_BYTES
+        passages, whole, steady = _cut_up(result, read.times)
+        if form is _TALK:
             passages = text.phrases(action.lower(), _MESSAGE_PHRASE_WORDS)
-        elif reply.agent and calls and len(action) >= _REPORT_BYTES and len(result) < BRIEF_BYTES:
+        elif reply.agent and calls and brief and len(action) >= _REPORT_BYTES:
             thought += opening.decode(errors="replace")  # A handoff may carry a report.
-        for each in results:
-            passages += each.times
-            whole += b"".join(each.times)
+        if brief and not one_call:  # Such a turn is new only if one of its sentences or calls is.
+            action_sketch = prints.sketch(text.passages(opening), ACTION_SKETCH_SIZE, action)
+        else:
+            action_sketch = prints.sketch(text.words(opening), ACTION_SKETCH_SIZE)
+        failure = (errors.gist if error else errors.fruitless)(result, opening)
         return Step(
-            at=at,
-            id=id,
-            branch=branch,
-            agent=_name(reply.agent),
-            waited_s=waited_s,
-            progress=progress,
-            calls=calls,
-            form=form,
-            error=error,
+            at,
+            id,
+            branch,
+            reply.agent and _name(reply.agent),
+            waited_s,
+            progress,
+            calls,
+            form,
+            error,
             action=action_hash,
             outcome=prints.hash(action_hash + steady),
-            failure=prints.hash(errors.gist(result, opening)) if error else b"",
-            action_sketch=prints.sketch(text.words(opening), ACTION_SKETCH_SIZE),
+            failure=prints.hash(failure) if error or failure else b"",
+            action_sketch=action_sketch,
             result_sketch=prints.sketch(passages, RESULT_SKETCH_SIZE, whole),
             thought_sketch=self._sketch_thought(thought) if len(thought) >= _THOUGHT_CHARS else "",
-            brief=len(result) < BRIEF_BYTES,
+            brief=brief,
         )
 
     def _read_reply(
@@ -123,29 +129,33 @@ class StepReader:
             thought, said = _split_command(reply.text) if answers else ("", reply.text)
             action = _NUMBERED_LABEL.sub(rb"\1", b" ".join(text.normalise(said).split()))
             return thought, action + self._attached(reply), ()
-        spelt, calls = [], []
+        if len(reply.calls) == len(results) == 1:
+            action, call = self._read_call(reply.calls[0], results[0].error)
+            return reply.text, text.without_nonces(action), (call,)
         failed = _errors_by_call(reply.calls, answers, results)
-        for call, error in zip(reply.calls, failed, strict=True):
-            spelt.append(_spell(call.name, call.arguments))
-            calls.append(Call(_name(call.name), self.digest(spelt[-1]), error))
-        return reply.text, b"\n".join(sorted(spelt)), tuple(calls)
+        spelt, calls = zip(*map(self._read_call, reply.calls, failed), strict=True)
+        return reply.text, text.without_nonces(b"\n".join(sorted(spelt))), calls
+
+    def _read_call(self, call: ToolCall, error: ErrorClass) -> tuple[bytes, Call]:
+        spelt = _spell(call.name, call.arguments)
+        return spelt, Call(_name(call.name), int.from_bytes(self._prints.hash(spelt)), error)
 
     def _sketch_thought(self, thought: str) -> str:
         ending = to_bytes(thought := thought[-_ACTION_BYTES:]).lower()
         # In the scripts of three bytes a character, `words` are characters, and recur by chance.
-        length = _THOUGHT_PHRASE_WORDS * (2 if len(ending) > 2 * len(thought) else 1)
+        length = _THOUGHT_PHRASE_WORDS * (3 if len(ending) > 2 * len(thought) else 1)
         phrases = text.phrases(ending, length)
         return self._prints.sketch(phrases, THOUGHT_SKETCH_SIZE)
 
     def _read(self, answer: Message) -> _Result:
         result = text.normalise(answer.text).lower()
         error = errors.classify(result, answer.failure)
-        masked, times = text.mask_volatile(result)
-        return _Result(masked + self._attached(answer), times, error)
+        masked, times = text.mask_volatile(result, error is not _NO_ERROR)
+        if answer.attachments:
+            masked += self._attached(answer)
+        return _Result(masked, times, error)
 
     def _attached(self, message: Message) -> bytes:
-        if not message.attachments:
-            return b""
         return b"".join(b"\n" + self._prints.hash(to_bytes(each)) for each in message.attachments)
 
 
@@ -179,35 +189,49 @@ def _spell(tool: str, arguments: str | Mapping[str, Any]) -> bytes:
 
 def _in_any_order(passages: list[bytes]) -> bytes:
     """The same hits in another order are the same result."""
-    return b" ".join(sorted(passages))
+    return b" ".join(sorted(passages) if len(passages) <= _MOST_HITS else passages)
 
 
-def _weigh_notes(answers: Sequence[Message], results: list[_Result]) -> ErrorClass:
-    """The turn's error, if all that it tried failed. Masks the counters in `results`.
+def _cut_up(result: bytes, times: list[bytes]) -> tuple[list[bytes], bytes, bytes]:
+    """Its passages to sketch, all of those as one, and the result without its stray ids."""
+    passages = text.passages(result)
+    whole = steady = _in_any_order(passages)
+    if (without_ids := text.mask_stray_ids(result)) != result:
+        steady = _in_any_order(text.passages(without_ids))
+    if len(result) >= BRIEF_BYTES and (unscored := text.without_scores(result)) is not result:
+        whole = _in_any_order(passages := text.passages(unscored))
+    return (
+        (passages + times, whole + b"".join(times), steady) if times else (passages, whole, steady)
+    )
+
+
+def _together(answers: Sequence[Message], results: Sequence[_Result]) -> _Result:
+    """A turn's results as one, which is an error if all that it tried failed.
 
     A user message after the results may be the real observation, or only the harness's reminder.
     """
-    tried = [results[0].error]
-    for index in range(1, len(answers)):
-        answer, result = answers[index], results[index]
-        is_note = answer.role == "user" and not answer.attachments
-        if is_note:
-            results[index] = result._replace(masked=text.mask_counters(result.masked))
+    masked, times, tried = [], [], []
+    for index, (answer, result) in enumerate(zip(answers, results, strict=True)):
+        is_note = index and answer.role == "user" and not answer.attachments
+        masked.append(text.mask_counters(result.masked) if is_note else result.masked)
+        times += result.times
         if not is_note or len(result.masked) >= BRIEF_BYTES:
             tried.append(result.error)
-    return min(tried)
+    return _Result(b"\n".join(masked), times, min(tried, default=_NO_ERROR))
 
 
 def _form(
     reply: Message, answers: Sequence[Message], action: bytes, result: bytes, error: ErrorClass
 ) -> Form:
     if not reply.calls:
-        return Form.EXCHANGE if answers else Form.TALK
+        return _EXCHANGE if answers else _TALK
     if error:
         refused = all(errors.is_our_refusal(answer.text) for answer in answers[: len(reply.calls)])
-        return Form.REFUSED if refused else Form.CALLS
-    is_note = len(result) <= _RECEIPT_BYTES and _PROSE.fullmatch(action)
-    return Form.NOTE if is_note else Form.CALLS
+        return Form.REFUSED if refused else _CALLS
+    if len(result) > _RECEIPT_BYTES or not (prose := _PROSE.fullmatch(action)):
+        return _CALLS
+    only_echoed = not result.strip() and answers and answers[0].text.strip()
+    return Form.NOTE if only_echoed or _MUSING.search(prose[1]) else _CALLS
 
 
 def _name(name: str) -> str:
@@ -229,8 +253,6 @@ def _split_command(reply: str) -> tuple[str, str]:
 def _errors_by_call(
     calls: Sequence[ToolCall], answers: Sequence[Message], results: Sequence[_Result]
 ) -> list[ErrorClass]:
-    if len(calls) == len(results) == 1:
-        return [results[0].error]
     in_order = [result.error for result in results] + [ErrorClass.NONE] * len(calls)
     by_id = {a.call_id: error for a, error in zip(answers, in_order, strict=False) if a.call_id}
     return [by_id.get(call.id, error) for call, error in zip(calls, in_order, strict=False)]

@@ -132,8 +132,9 @@ class Memory:
             if asked:
                 return News.REVISIT
             return News.COVERED if self._is_reworded(step) else News.DEED
-        if not step.calls:
-            return News.COVERED if asked else News.DEED  # Old words, in a new pairing.
+        if len(step.calls) != 1:  # Old sentences or old calls, in a new pairing.
+            is_old = _share_in(step.action_sketch, self.words) == 1
+            return News.COVERED if is_old or (asked and not step.calls) else News.DEED
         has_reason = passed_on and len(step.action_sketch) >= _SENTENCE_WORDS
         return News.COVERED if has_reason and self._is_reworded(step) else News.DEED
 

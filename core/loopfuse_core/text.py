@@ -7,7 +7,7 @@ bytes, which is faster and treats every script alike.
 import re
 import unicodedata
 from collections.abc import Callable, Mapping
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 import msgspec
@@ -21,7 +21,10 @@ _ENVELOPE_BYTES = 400
 """Request ids and the like stand at the ends of a result. Further in, ids are data."""
 _MOST_STRAYS = 2
 """A result with more ids than this is a list of them."""
-
+_LONG_ERROR_BYTES = 4000
+_SCALARS = (int, float, type(None))
+_MAPPINGS = (dict, Mapping)
+"""Both are listed for speed: a check against an abstract class is slow."""
 
 _encode_sorted = msgspec.json.Encoder(order="sorted", enc_hook=str).encode
 
@@ -30,7 +33,22 @@ def _pattern(source: str) -> re.Pattern[bytes]:
     return re.compile(source.encode(), re.VERBOSE)
 
 
-# Both start with a digit, which lets the search skip ahead.
+def _table(classes: dict[str, str], other: bytes) -> bytes:
+    """For `bytes.translate`: each byte that a pattern matches becomes that pattern's key."""
+    return b"".join(
+        next((key.encode() for key, kind in classes.items() if re.match(kind, chr(byte))), other)
+        for byte in range(256)
+    )
+
+
+# A text's shape has every digit as 0, so a search for one runs at the speed of a literal's. Most
+# texts have no time or id, and these hints say so at a tenth of the cost of the real patterns.
+_SHAPES = _table(
+    {"0": "[0-9]", ":": "[:.]", "-": "-", "u": "[ghikmnsu\x80-\xff]", "w": "[a-z_]", " ": " "}, b"."
+)
+_DIGIT, _EQUALS = b"0="
+_TIME_SHAPE = re.compile(rb"0(?:[:-]00| ?u|0{7})")
+_ID_SHAPE = re.compile(rb"0[0uw-]{5}")
 _TIME = _pattern(
     r"""
     \d(?<![\da-f]\d)(?:
@@ -56,44 +74,71 @@ _LABELS = {
     ),
     **dict.fromkeys(("time", "_ms", "pid"), ""),
     "attempt": "s?",
+    "limit": "[_-](?:remaining|reset|used)",
     "retr": "(?:y|ies)(?:[_-]after|_count)?",
 }
 # One pattern a label, since a search for a literal is many times faster than one for a choice.
-_LABELLED = [
-    (start.encode(), _pattern(start + rest + r"""["']?[ :=\#]{1,3}["']?[a-z_-]{0,32}+\d[\w.-]*+"""))
+_LABELLED = {
+    start: _pattern(start + rest + r"""["']?[ :=\#]{1,3}["']?[a-z_-]{0,32}+\d[\w.-]*+""")
     for start, rest in _LABELS.items()
-]
+}
+_COUNTDOWN = "remaining|left|to\\ go|verbleib|restant|остал|Остал|剩|残り|남"
+_MEASURE = _pattern(
+    rf"""(?:\beta|(?<!limit[_-])(?:{_COUNTDOWN})|bytes|offset)[^\d\n,;]{{0,20}}\d[\d:.,hms ]{{0,24}}+
+    | \d[\d:.,hms ]{{0,24}}+[^\d\n,;"]{{0,10}}(?:{_COUNTDOWN}|bytes)"""
+)
+_SCORES = {
+    label: _pattern(label + r"""["']?[ :=]{1,3}\d{1,3}\.\d++""")
+    for label in ("score", "relevance", "similarity", "distance")
+}
+_NONCE = _pattern(
+    r""" "(?:nonce|idempotency[_-]?key|attempts?|retry|retries|cache[_-]?bust\w{0,3})":
+    "?[\w.-]++ """
+)
+_CACHE_BUSTER = _pattern(r"=(?:(?<=[?&]_=)|(?<=[?&]cb=)|(?<=[?&]nonce=))[\w.-]++")
 _TURN_UNITS = (
     "(?:step|turn|round|iteration|token|call|schritt|étape|paso|passo|шаг|Шаг|步|轮|ステップ|단계)"
 )
 _COUNTER = _pattern(
     rf"{_TURN_UNITS}[^\d\n.]{{0,16}}\d[\d,]*+ | \d[\d,/]{{0,20}}+[^\d\n.]{{0,12}}{_TURN_UNITS}"
 )
-_ID_HINT = _pattern(r"\d[\w-]{5}")
 _ID = _pattern(
-    r"(?<![\w-])(?:(?=[a-z_-]{0,24}+\d)[\w~-]{16,}+|(?:0x)?(?=\d{0,11}+[a-f])[\da-f]{8,}+\b)"
+    r"(?<![\w-])(?:(?=req_|[a-z_-]{0,24}+\d)[\w~-]{16,}+|(?:0x)?(?=\d{0,11}+[a-f])[\da-f]{8,}+\b)"
 )
 _NUMBERED = _pattern(r"(?<![\w-])[a-z_-]*+\d[\w-]*+")
+_UNLESS_PROGRESS = _pattern(
+    r"(\d++(?:\.\d++)?%|(?<![\w/])\d++/\d++\ [a-z]) | line\ \d++ |" + _NUMBERED.pattern.decode()
+)
 _BREAKS = (b"\\n", b". ", b"? ", b"! ", b"}", "。".encode())
 _NEXT_STRING = _pattern(r"""",\ ?"(?![^"]{0,40}":)""")
 _WORD = _pattern(r"[a-z0-9]++ | [\xe0-\xef][\x80-\xbf]{2} | (?:[\xc2-\xdf][\x80-\xbf])++")
+_WORD_BYTES = bytes(byte if _WORD.match(bytes([byte])) else ord(" ") for byte in range(256))
 _WORDY_ARGUMENT = re.compile(rb'":"((?:[^" ]++ ){2}[^"]++|[\x80-\xff]{12}[^"]*+)"')
 _PADDING = b" \t\r,.[]{\"'"
 
 
 def normalise(text: str) -> bytes:
     """One spelling for Unicode's several, at a cost that is bounded for any length."""
-    if len(text) > READ_CHARS:
+    is_ascii = text.isascii()
+    most = READ_CHARS if is_ascii else _most_chars(text)
+    if len(text) > most:
         # Cut at white space, so that the middle stays the same when a time at an end grows.
-        half = READ_CHARS // 2
+        half = most // 2
         start, end = _cut(text, half - 500), _cut(text, len(text) - half)
         middle = xxh3_128_hexdigest(to_bytes(text[start:end]))
         text = f"{text[:start]}\n{middle.translate(_LETTERS)}\n{text[end:]}"
-    return to_bytes(text if text.isascii() else unicodedata.normalize("NFKC", text))
+    return text.encode() if is_ascii else to_bytes(unicodedata.normalize("NFKC", text))
+
+
+def _most_chars(text: str) -> int:
+    """Fewer where they take several bytes each, since the cost follows the bytes."""
+    sample = text[:_ENVELOPE_BYTES] + text[-_ENVELOPE_BYTES:]
+    return READ_CHARS // round(len(to_bytes(sample)) / len(sample))
 
 
 _LETTERS = str.maketrans("0123456789", "ghijklmnop")
-"""A hash spelt without digits is never masked as an id."""
+"""What is spelt without digits is never masked as an id."""
+_DIGITS_AS_LETTERS = bytes.maketrans(b"0123456789", b"ghijklmnop")
 
 
 def _cut(text: str, near: int) -> int:
@@ -116,7 +161,9 @@ def canonical_arguments(arguments: str | Mapping[str, Any]) -> bytes:
 def _tidy(value: Any) -> Any:
     if isinstance(value, str):
         return _squeeze(value)
-    if isinstance(value, Mapping):
+    if isinstance(value, _SCALARS):
+        return value
+    if isinstance(value, _MAPPINGS):
         return {str(key): _tidy(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_tidy(item) for item in value]
@@ -132,12 +179,20 @@ def _squeeze(text: str) -> str:
     return text.strip() if "\n" in text else " ".join(text.split())
 
 
-def mask_volatile(result: bytes) -> tuple[bytes, list[bytes]]:
+def mask_volatile(result: bytes, failed: bool) -> tuple[bytes, list[bytes]]:
     """Without times, durations and labelled request ids. Other numbers are data, and stay.
 
     Many times may be the data too, as in a timetable, so then a few of them are given back.
     """
-    masked, count = _TIME.subn(b"~", _at_ends(_mask_labelled, result))
+    shape = result.translate(_SHAPES)
+    if _DIGIT not in shape:
+        return result, []
+    masked, count = _at_ends(_mask_labelled, result), 0
+    if _TIME_SHAPE.search(shape):
+        masked, count = _TIME.subn(b"~", masked)
+    if not failed and len(result) <= _ENVELOPE_BYTES and masked != result:
+        # The time that is left, unlike the time gone by, moves only if the work does.
+        masked += b"".join(_MEASURE.findall(result)).translate(_DIGITS_AS_LETTERS)
     if count <= _MOST_STRAYS + 1:
         return masked, []
     return masked, [found[0] for found in islice(_TIME.finditer(result), _MOST_STRAYS + 1)]
@@ -154,9 +209,28 @@ def mask_counters(note: bytes) -> bytes:
 
 
 def mask_numbers(error: bytes, action: bytes) -> bytes:
-    """Without any number or id, but for those of the action: these say which item failed."""
+    """Without numbers and ids, but for a share done, and the action's: which item failed."""
+    if _DIGIT not in error.translate(_SHAPES):
+        return error
     items = set(_NUMBERED.findall(action))
-    return _NUMBERED.sub(lambda found: found[0] if found[0] in items else b"~", error)
+    if len(error) > _LONG_ERROR_BYTES:  # Too slow to take number by number.
+        named = items.intersection(_NUMBERED.findall(error[:_LONG_ERROR_BYTES]))
+        return b" ".join([*sorted(named), mask_stray_ids(error).translate(None, b"0123456789")])
+    return _UNLESS_PROGRESS.sub(lambda at: at[0] if at[1] or at[0] in items else b"~", error)
+
+
+def without_scores(result: bytes) -> bytes:
+    """A search gives the same hits another score for each wording of its query."""
+    for label in filter(_searchable(result).__contains__, _SCORES):
+        unscored, count = _SCORES[label].subn(b"~", result)
+        if count > _MOST_STRAYS:
+            return unscored
+    return result
+
+
+def without_nonces(action: bytes) -> bytes:
+    """Without the arguments that are there only to tell one try from the next."""
+    return _NONCE.sub(b"~", _CACHE_BUSTER.sub(b"~", action) if _EQUALS in action else action)
 
 
 def without_echo(result: bytes, action: bytes) -> bytes:
@@ -174,30 +248,36 @@ def _at_ends(mask: Callable[[bytes], bytes], data: bytes) -> bytes:
 
 
 def _mask_few_ids(data: bytes) -> bytes:
-    if not _ID_HINT.search(data):
+    if not _ID_SHAPE.search(data.translate(_SHAPES)) and data.find(b"req_") < 0:
         return data
     without, count = _ID.subn(b"~", data)
     return without if count <= _MOST_STRAYS else data
 
 
 def _mask_labelled(data: bytes) -> bytes:
-    for start, pattern in _LABELLED:
-        if data.find(start) >= 0:
-            data = pattern.sub(b"~", data)
+    before_numbers = data[: data.translate(_SHAPES).rfind(_DIGIT) + 1]
+    for label in filter(_searchable(before_numbers).__contains__, _LABELLED):
+        data = _LABELLED[label].sub(b"~", data)
     return data
+
+
+def _searchable(data: bytes) -> str:
+    """`in` is several times faster on a string."""
+    return data.decode("latin-1")
 
 
 def passages(data: bytes) -> list[bytes]:
     """Lines, sentences and records: the units in which a result can be old or new."""
     for mark in _BREAKS:
-        data = data.replace(mark, b"\n")
+        if mark[0] in data:  # One byte is found many times faster than two.
+            data = data.replace(mark, b"\n")
     lines = _NEXT_STRING.sub(b"\n", data).split(b"\n")
-    return [piece for line in lines if (piece := line.strip(_PADDING))]
+    return list(filter(None, map(bytes.strip, lines, repeat(_PADDING))))
 
 
 def words(data: bytes) -> list[bytes]:
     """Words, or single characters in scripts that have no spaces."""
-    return _WORD.findall(data)
+    return data.translate(_WORD_BYTES).split() if data.isascii() else _WORD.findall(data)
 
 
 def phrases(data: bytes, length: int) -> list[bytes]:

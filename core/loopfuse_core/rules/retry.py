@@ -17,5 +17,7 @@ def count(episode: Episode, memory: Memory, step: Step) -> float:
 
 def describe(episode: Episode, memory: Memory, step: Step) -> str:
     tools = ", ".join(dict.fromkeys(call.tool for call in step.calls)) or "An action"
+    if not episode.error:
+        return f"{tools} found nothing {episode.retries} times running."
     kind = episode.error.name.lower().replace("_", " ")
     return f"{tools} failed {episode.retries} times with the same error ({kind})."
