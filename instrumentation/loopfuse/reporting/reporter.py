@@ -68,6 +68,7 @@ class Reporter:
             session.floor = oldest
         report = self._report(session, session.sent, session.floor)
         session.sent = session.events
+        del session.log[: max(session.on_spans - oldest, 0)]  # Gone both ways now.
         if self._uplink:
             self._uplink.send(report, soon=soon)
 

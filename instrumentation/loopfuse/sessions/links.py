@@ -2,15 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from loopfuse.recent import Recent
+from loopfuse.sessions.state import MAX_STOPPED_SESSIONS, Session
 from loopfuse_core.message import Message
 
-if TYPE_CHECKING:
-    from loopfuse.sessions.state import Session
-
-MAX_TURNS = 20_000
+MAX_TURNS = 10_000
 _MAX_LOOKALIKES = 256
 """Turns kept under one key. Their own threads and tasks still find those that are pushed out."""
 
@@ -19,7 +17,7 @@ _MAX_LOOKALIKES = 256
 class Turn:
     """One model call, kept until the conversation has moved on from it."""
 
-    session: "Session"
+    session: Session
     branch: int
     parent: "Turn | None"
     context: tuple[int, ...]
@@ -65,7 +63,7 @@ class Links:
     def __init__(self) -> None:
         self._by_key: dict[object, list[Turn]] = {}
         self._turns: Recent[Turn, None] = Recent(MAX_TURNS, on_drop=self._unindex)
-        self._stopped: Recent[Turn, None] = Recent(MAX_TURNS, on_drop=self._unindex)
+        self._stopped: Recent[Turn, None] = Recent(MAX_STOPPED_SESSIONS, on_drop=self._unindex)
 
     def add(self, turn: Turn, keys: list[object]) -> None:
         self._unindex(turn, None)
@@ -91,7 +89,7 @@ class Links:
         waiting = [turn for turn in self._by_key.get(key, ()) if not turn.judged]
         return waiting[0] if len(waiting) == 1 else None
 
-    def alike(self, key: object, within: "Session | None") -> list[Turn]:
+    def alike(self, key: object, within: Session | None) -> list[Turn]:
         turns = self._by_key.get(key, [])
         return [turn for turn in turns if turn.session is within] if within else turns
 

@@ -19,8 +19,9 @@ if TYPE_CHECKING:
     from loopfuse.partial import Trail
     from loopfuse.sessions.links import Turn
 
-MAX_NAMED_SESSIONS = 20_000
-MAX_STOPPED_SESSIONS = 20_000
+MAX_NAMED_SESSIONS = 5_000
+MAX_STOPPED_SESSIONS = 2_000
+"""At 10 to 20 KB a session, these and the limit on turns bound what we add to an app."""
 MAX_ID_CHARACTERS = 256
 
 
