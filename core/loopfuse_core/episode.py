@@ -1,6 +1,6 @@
 """A stretch of a branch in which little is new: the counts that the loop rules read."""
 
-from loopfuse_core.memory import News
+from loopfuse_core.memory import LONGEST_PERIOD, News
 from loopfuse_core.policy import Loops
 from loopfuse_core.step import ErrorClass, Spend, Step
 from loopfuse_core.verdict import Action, Evidence
@@ -36,11 +36,13 @@ class Episode:
         "failure",
         "first_wait_s",
         "identical",
+        "lap",
         "nudged",
         "paced",
         "patience",
         "retries",
         "rung",
+        "since_sleep",
         "stale",
         "tokens",
         "tools",
@@ -66,6 +68,8 @@ class Episode:
         self.first_wait_s = self.waited_s = 0.0
         self.waits, self.paced, self.patience = 0, False, 1.0
         """With the two above, since the last progress."""
+        self.lap = self.since_sleep = 0
+        """Stale Steps between the last two sleeps, and since the last."""
         self.cost_usd: float | None = 0.0
         self.turns: tuple[int, ...] = ()
         self.tools: tuple[str, ...] = ()
@@ -84,8 +88,19 @@ class Episode:
             step.waited_s >= max(1.0, 2 * self.first_wait_s)
         )
         pauses = self.waited_s >= loops.pause_s * self.waits
-        self.paced = (backs_off or pauses) and step.error is not ErrorClass.INVALID_ARGUMENTS
-        self.patience = loops.patience if self.paced else 1.0
+        lap = self._lap_after(step, loops)
+        waits = backs_off or pauses or lap > 2
+        self.paced = waits and step.error is not ErrorClass.INVALID_ARGUMENTS
+        self.patience = loops.patience * max(1.0, lap / 2) if self.paced else 1.0
+
+    def _lap_after(self, step: Step, loops: Loops) -> int:
+        """How many Steps share one sleep, as when several jobs are polled in turn; 0 if none do."""
+        self.since_sleep += 1
+        if step.waited_s >= loops.pause_s and step.brief and not step.error:
+            self.lap, self.since_sleep = min(self.since_sleep, LONGEST_PERIOD), 0
+        elif self.since_sleep > self.lap:
+            self.lap = 0
+        return self.lap
 
     def restart_pace(self, waited_s: float, loops: Loops) -> None:
         """The Step before a stale one may have been its pause, or merely slow work."""
@@ -103,7 +118,7 @@ class Episode:
             self.doubt += weight
         elif news is News.ECHO and not step.is_sampled:
             self.doubt += weight
-            self.certain *= KEPT_BY_OLD  # The answer did move, which is some progress.
+            self.certain *= KEPT_BY_NEW  # The answer did move, which is progress.
         else:
             self.certain += weight
 

@@ -28,7 +28,7 @@ _INVALID = re.compile(
 )
 _LASTING = re.compile(rb"permission|notfound|authentication|notimplemented|lookuperror")
 _MISSING = re.compile(
-    r"not.?found|\bno \w|not exist|unknown|\b404\b"
+    r"not.?f(?:ou|i)nd|\bno \w|not exist|unknown|\b404\b"
     r"|nicht gefunden|introuvable|non trouv|n(?:o|ão) (?:se )?encontr|non trovat|niet gevonden"
     r"|nie znaleziono|bulunamad|не найден|未找到|找不到|不存在|見つかり|찾을 수 없".encode()
 )

@@ -31,6 +31,7 @@ _NAME_CHARS = 64
 """The longest tool name that providers accept."""
 _ACTION_BYTES = 4000
 _RECEIPT_BYTES = 40
+_HITS_BYTES = 100
 _REPORT_BYTES = 200
 _MOST_HITS = 1000
 """More passages than this are a table or a log, whose order is not worth the cost of undoing."""
@@ -91,7 +92,7 @@ class StepReader:
         form = _form(reply, answers, opening, result, error)
         if form is _EXCHANGE:
             result = _NUMBERED_LABEL.sub(rb"\1", result)
-        brief = len(result) < BRIEF_BYTES
+        brief = _is_brief(result, opening)
         passages, whole, steady = _cut_up(result, read.times)
         if form is _TALK:
             passages = text.phrases(action.lower(), _MESSAGE_PHRASE_WORDS)
@@ -190,6 +191,12 @@ def _spell(tool: str, arguments: str | Mapping[str, Any]) -> bytes:
 def _in_any_order(passages: list[bytes]) -> bytes:
     """The same hits in another order are the same result."""
     return b" ".join(sorted(passages) if len(passages) <= _MOST_HITS else passages)
+
+
+def _is_brief(result: bytes, action: bytes) -> bool:
+    if len(result) >= BRIEF_BYTES:
+        return False
+    return len(result) < _HITS_BYTES or not text.is_hit_list(result, action)
 
 
 def _cut_up(result: bytes, times: list[bytes]) -> tuple[list[bytes], bytes, bytes]:

@@ -21,6 +21,7 @@ _ENVELOPE_BYTES = 400
 """Request ids and the like stand at the ends of a result. Further in, ids are data."""
 _MOST_STRAYS = 2
 """A result with more ids than this is a list of them."""
+_QUERY_BYTES = 160
 _LONG_ERROR_BYTES = 4000
 _SCALARS = (int, float, type(None))
 _MAPPINGS = (dict, Mapping)
@@ -42,7 +43,7 @@ def _table(classes: dict[str, str], other: bytes) -> bytes:
 
 
 # A text's shape has every digit as 0, so a search for one runs at the speed of a literal's. Most
-# texts have no time or id, and these hints say so at a tenth of the cost of the real patterns.
+# texts have no time or id, and these hints say so far faster than the real patterns.
 _SHAPES = _table(
     {"0": "[0-9]", ":": "[:.]", "-": "-", "u": "[ghikmnsu\x80-\xff]", "w": "[a-z_]", " ": " "}, b"."
 )
@@ -83,16 +84,20 @@ _LABELLED = {
     for start, rest in _LABELS.items()
 }
 _COUNTDOWN = "remaining|left|to\\ go|verbleib|restant|остал|Остал|剩|残り|남"
+_SPAN = r"\d[\d:.]{0,20}+(?:\ ?[hm]\ ?\d{1,2}){0,2}"
 _MEASURE = _pattern(
-    rf"""(?:\beta|(?<!limit[_-])(?:{_COUNTDOWN})|bytes|offset)[^\d\n,;]{{0,20}}\d[\d:.,hms ]{{0,24}}+
-    | \d[\d:.,hms ]{{0,24}}+[^\d\n,;"]{{0,10}}(?:{_COUNTDOWN}|bytes)"""
+    rf"""
+    (?:\beta|estimat|ready\ in|预计|还需|(?<!limit[_-])(?:{_COUNTDOWN}))[^\d\n,;]{{0,20}}{_SPAN}
+  | {_SPAN}[^\d\n,;"]{{0,10}}(?:{_COUNTDOWN})
+  | (?:bytes|offset)\w{{0,12}}"?[:=]\ ?\d{{10}} | \d{{10}}\ bytes    # as large as an epoch time
+"""
 )
 _SCORES = {
     label: _pattern(label + r"""["']?[ :=]{1,3}\d{1,3}\.\d++""")
     for label in ("score", "relevance", "similarity", "distance")
 }
 _NONCE = _pattern(
-    r""" "(?:nonce|idempotency[_-]?key|attempts?|retry|retries|cache[_-]?bust\w{0,3})":
+    r""" "(?:nonce|idempotency[_-]?[kK]ey|attempts?|retry|retries|cache[_-]?[bB]ust\w{0,3})":
     "?[\w.-]++ """
 )
 _CACHE_BUSTER = _pattern(r"=(?:(?<=[?&]_=)|(?<=[?&]cb=)|(?<=[?&]nonce=))[\w.-]++")
@@ -107,7 +112,11 @@ _ID = _pattern(
 )
 _NUMBERED = _pattern(r"(?<![\w-])[a-z_-]*+\d[\w-]*+")
 _UNLESS_PROGRESS = _pattern(
-    r"(\d++(?:\.\d++)?%|(?<![\w/])\d++/\d++\ [a-z]) | line\ \d++ |" + _NUMBERED.pattern.decode()
+    r"""
+    ( \d{1,3}(?:\.\d{1,20})?% | (?<![\w/])(?<!try\ )\d++/\d++\ [a-z]
+    | (?:progress|percent|pct|done|completed|processed)[a-z_]{0,12}["']?[:=]\ ?\d[\d.]*+
+    ) | line\ \d++ | """
+    + _NUMBERED.pattern.decode()
 )
 _BREAKS = (b"\\n", b". ", b"? ", b"! ", b"}", "。".encode())
 _NEXT_STRING = _pattern(r"""",\ ?"(?![^"]{0,40}":)""")
@@ -238,6 +247,12 @@ def without_echo(result: bytes, action: bytes) -> bytes:
     for argument in _WORDY_ARGUMENT.findall(action)[:_MOST_STRAYS]:
         result = result.replace(argument, b"", 1)
     return result
+
+
+def is_hit_list(result: bytes, action: bytes) -> bool:
+    """A list in answer to some words is what a search found, however short it is."""
+    is_list = result.startswith((b"[{", b'["')) or result.count(b"\n") > 1
+    return is_list and len(action) <= _QUERY_BYTES and _WORDY_ARGUMENT.search(action) is not None
 
 
 def _at_ends(mask: Callable[[bytes], bytes], data: bytes) -> bytes:
