@@ -122,7 +122,7 @@ class Branch:
             episode.failure = step.failure
             episode.retries += 1
             episode.varied += step.action != last.action
-        episode.worsen(step, news, self.memory.old_thought(step))
+        episode.worsen(step, news, self.memory.old_thought(step), last)
         episode.record(step, turn, spend)
         return news
 

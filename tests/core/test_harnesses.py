@@ -77,3 +77,12 @@ def test_a_recorded_system_message_is_the_result_only_if_nothing_else_is():
     events = recorded_events(READER, [reply, note, reply, result, note], [0] * 5)
     steps = [event for event in events if isinstance(event, Step)]
     assert steps == [say("ls", answer, waited_s=0).step(at=0) for answer in "ab"]
+
+
+def test_a_ping_pong_is_stopped_though_each_answer_retells_it():
+    writer, turns = Writer(), []
+    story, summary = writer.code(60), writer.code(20)
+    for n in range(30):
+        turns.append(call("to_worker", {}, f"{story}\nhop {n}", agent="lead"))
+        turns.append(call("to_lead", {}, f"{summary}\nhop {n} back", agent="worker"))
+    assert play(turns).stop is not None
