@@ -48,8 +48,8 @@ class Message(Struct, frozen=True):
 
 def fields(source: Any) -> Mapping[str, Any]:
     """A dictionary or a client's model alike, since apps mix both in one history."""
-    if isinstance(source, dict):
-        return source
+    if source is None or isinstance(source, dict):
+        return source or {}
     # Not `getattr` for each name: a pydantic model takes microseconds to say that it lacks one.
     own: dict[str, Any] = getattr(source, "__dict__", {})
     extra = getattr(source, "__pydantic_extra__", None)

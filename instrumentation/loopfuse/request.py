@@ -1,8 +1,8 @@
 """A model call as the gate sees it, whichever client or framework makes it."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
+from msgspec import Struct
 from opentelemetry.util.types import AttributeValue
 
 from loopfuse.scope import Frame
@@ -13,8 +13,7 @@ CHAT = "chat"
 EMBEDDINGS = "embeddings"
 
 
-@dataclass(slots=True)
-class Request:
+class Request(Struct):
     operation: str
     provider: str
     model: str
@@ -40,8 +39,7 @@ class Request:
         return self.operation != EMBEDDINGS
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     choices: tuple[Message, ...] = ()
     usage: Usage | None = None
     """None if the provider gave none: it is then estimated. All zero for a cache hit."""

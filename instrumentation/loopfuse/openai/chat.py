@@ -39,14 +39,12 @@ class _Choice(Struct, gc=False):
 
 
 class _Chunk(Struct, gc=False):
-    id: str | None = None
-    model: str | None = None
-    service_tier: str | None = None
     choices: list[_Choice] | None = None
     usage: dict[str, Any] | None = None
 
 
 _CHUNKS = msgspec.json.Decoder(list[_Chunk])
+_WHOLE_CHUNKS = msgspec.json.Decoder(list[dict[str, Any]])
 
 
 class _Draft:
@@ -75,27 +73,29 @@ class _Draft:
 class _StreamReader:
     def __init__(self) -> None:
         self._drafts: defaultdict[int | None, _Draft] = defaultdict(_Draft)
-        self._last = _Chunk()
+        self._head: dict[str, Any] = {}
         self._usage: dict[str, Any] | None = None
         self.complete = False
 
     def feed(self, events: list[bytes]) -> str:
         prose: list[str] = []
+        # Nearly every chunk repeats the id and the model, so they are read from a few.
+        for whole in decode_events(_WHOLE_CHUNKS, events[-2:]):
+            self._head = whole if whole.get("id") else self._head
         for chunk in decode_events(_CHUNKS, events):
-            self._usage = chunk.usage or self._usage
-            if chunk.id:
-                self._last = chunk
+            if chunk.usage:
+                self._usage = chunk.usage
             for choice in chunk.choices or ():
                 draft, delta = self._drafts[choice.index], choice.delta or _Delta(choice.text)
-                if delta.content:
-                    draft.text.append(delta.content)
-                said = delta.content or delta.reasoning_content or delta.reasoning
-                if said and not choice.index:
+                if said := delta.content:
+                    draft.text.append(said)
+                if (
+                    said := said or delta.reasoning_content or delta.reasoning
+                ) and not choice.index:
                     prose.append(said)
-                for call in delta.tool_calls or ():
-                    draft.add_call(call)
-                if delta.function_call:
-                    draft.add_call(_CallDelta(function=delta.function_call))
+                if delta.tool_calls or delta.function_call:
+                    for call in delta.tool_calls or [_CallDelta(function=delta.function_call)]:
+                        draft.add_call(call)
                 if choice.finish_reason:
                     draft.finish_reason = choice.finish_reason
                     self.complete = all(each.finish_reason for each in self._drafts.values())
@@ -104,7 +104,7 @@ class _StreamReader:
     def reply(self) -> Reply:
         drafts = self._drafts.values()
         return reply_of(
-            msgspec.structs.asdict(self._last) | {"usage": self._usage},
+            self._head | {"usage": self._usage},
             tuple(draft.message() for draft in drafts),
             tuple(draft.finish_reason for draft in drafts if draft.finish_reason),
         )

@@ -2,7 +2,6 @@
 
 from types import TracebackType
 from typing import Any
-from weakref import WeakKeyDictionary
 
 from loopfuse import gate
 from loopfuse.faults import attempt, contained
@@ -19,8 +18,8 @@ _APIS = {
     "/responses": responses.RESPONSES,
 }
 
-_UNKNOWN = None, Server()
-_servers: WeakKeyDictionary[Any, tuple[object, Server]] = WeakKeyDictionary()
+_MAX_SERVERS = 256
+_servers: dict[int, tuple[Server, object]] = {}
 
 
 def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
@@ -33,14 +32,16 @@ def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
 
 
 def _server_of(client: Any) -> Server:
+    # By identity: hashing a URL costs more than reading it. The entry keeps the id from reuse.
     url = client._base_url
-    known_url, server = _servers.get(client, _UNKNOWN)
-    if known_url is not url:
-        provider = "azure.ai.openai" if hasattr(client, "_azure_ad_token") else "openai"
-        port = {"server.port": url.port} if url.port else {}
-        api_url = f"{url.scheme}://{url.host}{url.path}"
-        server = Server(provider, api_url, {"server.address": url.host, **port})
-        _servers[client] = url, server
+    if known := _servers.get(id(url)):
+        return known[0]
+    if len(_servers) >= _MAX_SERVERS:
+        _servers.clear()
+    provider = "azure.ai.openai" if hasattr(client, "_azure_ad_token") else "openai"
+    attributes = {"server.address": url.host, **({"server.port": url.port} if url.port else {})}
+    server = Server(provider, f"{url.scheme}://{url.host}{url.path}", attributes)
+    _servers[id(url)] = server, url
     return server
 
 
@@ -96,11 +97,12 @@ class HttpCall:
     def _watch(self, result: Any) -> None:
         held = getattr(result, "__dict__", {})
         response = held.get("http_response") or (held.get("response") if self._streamed else None)
-        if response is None and hasattr(type(result), "iter_bytes"):
+        if "is_stream_consumed" in held:  # The app asked for the HTTP response itself.
             response = result
         if response is None:
             self._finish(result, None)
-            background.expect(self.call, result)
+            if self._api is responses.RESPONSES:
+                background.expect(self.call, result)
         else:
             Tap(self.call, self._api, streamed=self._streamed).listen(response)
 

@@ -1,8 +1,9 @@
 """Recent turns, indexed by what a later request would hold of them."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import NamedTuple
+
+from msgspec import Struct
 
 from loopfuse.recent import Recent
 from loopfuse.sessions.state import MAX_STOPPED_SESSIONS, Session
@@ -13,8 +14,7 @@ _MAX_LOOKALIKES = 256
 """Turns kept under one key. Their own threads and tasks still find those that are pushed out."""
 
 
-@dataclass(slots=True, eq=False)
-class Turn:
+class Turn(Struct, eq=False):
     """One model call, kept until the conversation has moved on from it."""
 
     session: Session
@@ -29,7 +29,7 @@ class Turn:
     """Of the span around the call, if there is one."""
     reply: Message | None = None
     ended_at: float = 0
-    keys: list[object] = field(default_factory=list)
+    keys: list[object] = []
     prompt: tuple[int, int] = (0, 0)
     """The length and hash of a final user message, which a scratchpad would extend."""
     tokens: int = 0
@@ -66,7 +66,8 @@ class Links:
         self._stopped: Recent[Turn, None] = Recent(MAX_STOPPED_SESSIONS, on_drop=self._unindex)
 
     def add(self, turn: Turn, keys: list[object]) -> None:
-        self._unindex(turn, None)
+        if turn.keys:
+            self._unindex(turn, None)
         turn.keys = keys
         for key in keys:
             alike = self._by_key.setdefault(key, [])

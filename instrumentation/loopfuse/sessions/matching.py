@@ -5,10 +5,9 @@ is indexed by its tool-call ids, or else its text, and found again when a later 
 Where that could be either of two conversations, it is neither.
 """
 
-from dataclasses import dataclass
 from itertools import islice
-from typing import NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from loopfuse.request import Request
@@ -30,7 +29,7 @@ _PROMPT_HEAD = 16
 _MOST_SCRATCHPADS = 8
 
 
-class Link(NamedTuple):
+class Link(Struct):
     parent: Turn | None
     exchanges: list[Exchange]
     """Oldest first. The first is the parent's, if there is one."""
@@ -45,8 +44,7 @@ def prompt_key(prompt: Message) -> tuple[str, int]:
     return "prompt", hash(prompt.text[:_PROMPT_HEAD])
 
 
-@dataclass(slots=True)
-class Search:
+class Search(Struct):
     links: Links
     reader: StepReader
     request: Request

@@ -1,7 +1,6 @@
 """Where a model call belongs: its session, run, lane and branch."""
 
-from typing import NamedTuple
-
+from msgspec import Struct
 from opentelemetry import trace
 
 from loopfuse import scope
@@ -21,7 +20,7 @@ _MAX_LANES = 256
 _SEQUEL_CHARACTERS = 8000
 
 
-class Placed(NamedTuple):
+class Placed(Struct):
     request: Request
     frame: Frame
     turn: Turn
@@ -64,7 +63,7 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
     if own and own.settle:
         own.settle()
     session = known_session(runtime, frame, request.conversation)
-    relay = baggage.inbound()
+    relay = baggage.inbound() if session and session.shared else None
     hop = relay.depth if relay and session and relay.session == session.id else 0
     depth = hop + max(frame.depth, scope.tool_depth.get())
     if not request.is_turn:

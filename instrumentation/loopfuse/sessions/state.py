@@ -1,9 +1,10 @@
 """What this process knows of each session."""
 
 import time
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
+
+from msgspec import Struct
 
 from loopfuse.recent import Recent
 from loopfuse_core.engine import Engine, Watch
@@ -25,20 +26,18 @@ MAX_STOPPED_SESSIONS = 2_000
 MAX_ID_CHARACTERS = 256
 
 
-@dataclass(slots=True)
-class Stop:
+class Stop(Struct):
     verdict: Verdict
     decided_by: str
     touched_at: float
     """When it was made, or last refused a call."""
     refusals: int = 0
-    tasks_told: set[str] = field(default_factory=set)
+    tasks_told: set[str] = set()
     words_of_user: tuple[int, ...] | None = None
     """Of the first refused request. Sending that again is not a person speaking."""
 
 
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class Session:
+class Session(Struct, eq=False, weakref=True):
     scope: str
     id: str
     named: bool
@@ -57,7 +56,7 @@ class Session:
     # Placing calls
     latest: "Turn | None" = None
     lanes: "Recent[str, Turn] | None" = None
-    step_ids: dict[int, None] = field(default_factory=dict)
+    step_ids: dict[int, None] = {}
     main_taken: bool = False
     server_span_id: int = 0
     deepest_hop: int = 0
@@ -77,19 +76,19 @@ class Session:
     fed_by_user: bool = False
     """Its latest results came back as user messages, which are then no sign of a person."""
     heeded_before_nudge: int | None = None
-    notices: list["Notice"] = field(default_factory=list)
+    notices: list["Notice"] = []
     trail: "Trail | None" = None
 
     # Tools
-    blocked_calls: list[ToolCall] = field(default_factory=list)
-    failures: dict[str, Failure] = field(default_factory=dict)
+    blocked_calls: list[ToolCall] = []
+    failures: dict[str, Failure] = {}
     """By call id or tool name, until the result shows in a request."""
-    effects: dict[str, "Future[Any]"] = field(default_factory=dict)
+    effects: dict[str, "Future[Any]"] = {}
     """Results of this run's calls with side effects, by idempotency key."""
     effects_epoch: int = 0
 
     # Reporting
-    log: list[AnyEvent] = field(default_factory=list)
+    log: list[AnyEvent] = []
     events: int = 0
     on_spans: int = 0
     sent: int = 0

@@ -21,7 +21,7 @@ _WORD_WITH_DIGIT = re.compile(r"\b[^\W\d]*\d\w*")
 
 
 def judge(runtime: Runtime, session: Session, link: Link, request: Request, now: float) -> Link:
-    parent, exchanges = link
+    parent, exchanges = link.parent, link.exchanges
     if parent is None:
         return _join(runtime, session, link, now)
     if parent.judged:
