@@ -2,7 +2,7 @@
 
 import os
 import socket
-from urllib.parse import SplitResult, urlsplit
+from urllib.parse import urlsplit
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace.export import SpanExporter
@@ -10,7 +10,6 @@ from opentelemetry.sdk.trace.export import SpanExporter
 TIMEOUT_S = 1
 _CONNECT_S = 0.2
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-_DEFAULT_PORTS = (4317, 4318)
 
 
 def for_processor() -> SpanExporter:
@@ -37,36 +36,41 @@ def logger_name(exporter: SpanExporter) -> str:
     return module.replace("grpc.trace_exporter", "grpc.exporter")
 
 
-def give_up_on_local_collector(provider: trace.TracerProvider | None, *, hung: bool) -> None:
-    """At exit, if this machine's OTLP port is closed, or has `hung` on our last export.
-
-    The app's exporter would retry our spans there for ten seconds. A remote endpoint may only be
-    slow, so it keeps the time that the app gave it.
-    """
-    silent = _address(_otlp_setting("ENDPOINT") or "localhost")
-    if os.environ.get("LOOPFUSE_PROCESSOR") or silent.hostname not in _LOOPBACK:
-        return
-    ports = (silent.port,) if silent.port else _DEFAULT_PORTS
-    pipeline = getattr(provider or trace.get_tracer_provider(), "_active_span_processor", None)
-    for processor in getattr(pipeline, "_span_processors", ()):
-        # An app may have built an exporter of its own, to somewhere that does answer.
-        exporter = getattr(processor, "span_exporter", None)
-        target = _address(getattr(exporter, "_endpoint", ""))
-        is_there = target.hostname == silent.hostname and target.port in ports
-        if exporter and is_there and (hung or _is_closed(target)):
-            exporter.shutdown()
-
-
-def _is_closed(address: SplitResult) -> bool:
+def local_collector_is_closed() -> bool:
+    if not (address := _local_collector()):
+        return False
     try:
-        socket.create_connection((address.hostname, address.port or 0), _CONNECT_S).close()
+        socket.create_connection(address, _CONNECT_S).close()
     except OSError:
         return True
     return False
 
 
-def _address(endpoint: str) -> SplitResult:
-    return urlsplit(endpoint if "//" in endpoint else f"//{endpoint}")
+def give_up_on_local_collector(provider: trace.TracerProvider | None) -> None:
+    """At exit, or the app's exporter would retry our spans there for ten seconds.
+
+    A remote endpoint may only be slow, so it keeps the time that the app gave it.
+    """
+    silent = _local_collector()
+    pipeline = getattr(provider or trace.get_tracer_provider(), "_active_span_processor", None)
+    for processor in getattr(pipeline, "_span_processors", ()):
+        # An app may have built an exporter of its own, to somewhere that does answer.
+        exporter = getattr(processor, "span_exporter", None)
+        if exporter and _address(getattr(exporter, "_endpoint", "")) == silent:
+            exporter.shutdown()
+
+
+def _local_collector() -> tuple[str, int] | None:
+    """Where both the app's spans and ours go, if that is on this machine."""
+    usual = "localhost:4318" if _otlp_setting("PROTOCOL").startswith("http") else "localhost:4317"
+    host, port = _address(_otlp_setting("ENDPOINT") or usual)
+    is_shared = not os.environ.get("LOOPFUSE_PROCESSOR")
+    return (host, port) if is_shared and port and host in _LOOPBACK else None
+
+
+def _address(endpoint: str) -> tuple[str, int]:
+    parts = urlsplit(endpoint if "//" in endpoint else f"//{endpoint}")
+    return parts.hostname or "", parts.port or 0
 
 
 def _otlp_setting(name: str) -> str:

@@ -70,9 +70,10 @@ class Uplink:
 
     @contained
     def _at_exit(self) -> None:
-        self.close()
-        provider, hung = self._runtime.setup.tracer_provider, self._thread.is_alive()
-        exporters.give_up_on_local_collector(provider, hung=hung)
+        if not exporters.local_collector_is_closed():
+            self.close()
+        if self._thread.is_alive():
+            exporters.give_up_on_local_collector(self._runtime.setup.tracer_provider)
 
     @contained
     def _run(self) -> None:
