@@ -127,7 +127,8 @@ def refuse(
 ) -> tuple[SessionStopped, float]:
     """The exception, and how long to wait first: an app that swallows it must not spin."""
     verdict = stop.verdict
-    if not stop.refusals:
+    if not stop.announced:
+        stop.announced = True
         session.notices.append(Notice.of(session.id, verdict, stop.decided_by, partial))
     error = stop_type()(session.id, verdict.rule, stop.decided_by, verdict.evidence, partial)
     if task and stop.refusals and task not in stop.tasks_told and len(stop.tasks_told) < _MAX_TASKS:

@@ -13,7 +13,7 @@ from opentelemetry.sdk.metrics import MeterProvider
 from opentelemetry.sdk.metrics.export import InMemoryMetricReader
 
 import loopfuse
-from loopfuse import process
+from loopfuse import process, scope
 from loopfuse.kill_switch import endpoint, orders
 from loopfuse.sessions import state
 from loopfuse_core import host, wire
@@ -126,6 +126,17 @@ def test_an_oversized_body_is_refused_unread(latest):
     connection = HTTPConnection(host_name, int(port))
     connection.request("POST", wire.ORDERS_PATH, headers={"Content-Length": str(2**30)})
     assert connection.getresponse().status == 413
+
+
+def test_hooks_hear_once_of_a_stop_that_a_tool_met_first(chat, latest, request):
+    heard = []
+    request.addfinalizer(loopfuse.on_verdict(heard.append))
+    send(stop_for(latest()), latest())
+    with loopfuse.session("chat"):
+        scope.entry.get().used = True
+        assert "stopped" in loopfuse.tool(fetch_order)("A-1")
+    assert ["reason" in chat(), "reason" in chat()] == [True, True]
+    assert [(notice.action, notice.decided_by) for notice in heard] == [("stop", "processor")]
 
 
 def test_a_late_stop_does_not_end_the_next_run(chat, latest):

@@ -32,6 +32,8 @@ class Stop(Struct):
     touched_at: float
     """When it was made, or last refused a call."""
     refusals: int = 0
+    announced: bool = False
+    """To the app's hooks."""
     tasks_told: set[str] = set()
     words_of_user: tuple[int, ...] | None = None
     """Of the first refused request. Sending that again is not a person speaking."""

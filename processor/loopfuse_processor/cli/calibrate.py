@@ -8,7 +8,7 @@ from loopfuse_processor.cli.replay import Recordings
 commands = typer.Typer()
 
 
-@commands.command()
+@commands.command(short_help="Fit a policy to your own good runs.")
 def calibrate(
     files: Recordings,
     rate: Annotated[

@@ -11,7 +11,7 @@ def _option(name: str, metavar: str, help: str, **more: Any) -> Any:
     return typer.Option(f"--{name}", envvar=variable, metavar=metavar, help=help, **more)
 
 
-@commands.command()
+@commands.command(short_help="Run the processor, which stops runaway sessions.")
 def serve(
     listen: Annotated[str, _option("listen", "HOST:PORT", "For OTLP/gRPC.")] = "127.0.0.1:4317",
     http: Annotated[
