@@ -165,6 +165,14 @@ def test_a_session_ends_with_a_status(script, tool, status, client, model):
     assert session.cost_usd == pytest.approx(0.0035 * len(model.requests))
 
 
+def test_an_app_may_say_that_its_agent_gave_up(client, model):
+    model.script = lambda body: "I cannot do that."
+    with loopfuse.session("job") as session:
+        ask(client, [user(PROMPT)])
+        session.give_up()
+    assert session.status == "gave_up"
+
+
 CHANT = "I apologise for the confusion. Let me try that again. " * 600
 TABLE = "".join(f"| {row} | widget-{row % 7} | in stock | 0.00 | n/a |\n" for row in range(600))
 

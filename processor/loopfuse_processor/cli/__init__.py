@@ -1,9 +1,8 @@
 """The `loopfuse` command. Each module here imports its work lazily, to keep `--help` quick."""
 
-import importlib
-import pkgutil
-
 import typer
+
+from loopfuse_processor.cli import calibrate, demo, doctor, replay, serve, sessions
 
 app = typer.Typer(
     help="The fuse for LLM agents: find runaway loops, and stop them.",
@@ -13,5 +12,5 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
-for module in pkgutil.iter_modules(__path__):
-    app.add_typer(importlib.import_module(f"{__name__}.{module.name}").commands)
+for module in (demo, serve, doctor, sessions, replay, calibrate):
+    app.add_typer(module.commands)
