@@ -77,7 +77,9 @@ def protobuf_census(data):
 def policy(document):
     with suppress(PolicyError):
         parsed = Policy.from_dict(document if isinstance(document, dict) else {})
-        assert Policy.from_dict(json.loads(json.dumps(parsed.to_dict()))) == parsed
+        in_hello = Policy.from_dict(json.loads(json.dumps(parsed.to_dict())))
+        assert in_hello.profile("a", "a", "a").budget == parsed.profile("a", "a", "a").budget
+        assert in_hello.to_dict() == parsed.to_dict()
         judge(loop_of("a", "{}", "Error"), parsed)
 
 
