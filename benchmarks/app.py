@@ -97,7 +97,7 @@ def main():
     import app_workloads
 
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--only", default="", help="workloads whose name has this in it")
     options = parser.parse_args()
     with socket.socket() as nobody:
