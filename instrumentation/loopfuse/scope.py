@@ -6,6 +6,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from opentelemetry import trace
+
 if TYPE_CHECKING:
     from loopfuse.gate import ModelCall
     from loopfuse.sessions.links import Turn
@@ -68,3 +70,10 @@ def frame() -> Frame:
         if found := source():
             return found
     return NO_FRAME
+
+
+def server_span() -> trace.SpanContext:
+    """Of the current span if it serves a request. Otherwise both ids are 0."""
+    span = trace.get_current_span()
+    is_server = getattr(span, "kind", None) is trace.SpanKind.SERVER
+    return span.get_span_context() if is_server else trace.INVALID_SPAN_CONTEXT

@@ -50,6 +50,10 @@ class Turn(Struct, eq=False):
     settle: Callable[[], object] | None = None
     """While its stream is open: finishes the call if the app has read to the end of the reply."""
 
+    @property
+    def awaits_tools(self) -> bool:
+        return bool(self.reply and self.reply.calls) and not self.judged
+
 
 class Streak(NamedTuple):
     """The identical request and reply, again and again from one thread or task."""

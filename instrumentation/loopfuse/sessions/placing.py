@@ -122,12 +122,12 @@ def _is_ours(holder: Turn | Entry, runtime: Runtime) -> bool:
 
 
 def calling_a_tool(own: Turn | None) -> Session | None:
-    return own.session if own and own.reply and own.reply.calls and not own.judged else None
+    return own.session if own and own.awaits_tools else None
 
 
 def _new(runtime: Runtime, own: Turn | None, context: tuple[int, ...], now: float) -> Session:
     stop = own.session.stop if own else None
-    in_a_row = own and stop and now - stop.touched_at < runs.PAUSE_S
+    in_a_row = own and stop and runs.is_hasty(stop, now)
     if own and in_a_row and own.streak and own.context == context:
         return own.session  # The identical request once more.
     return runtime.sessions.unnamed(runtime.scope)

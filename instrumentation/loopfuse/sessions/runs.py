@@ -2,8 +2,6 @@
 
 import os
 
-from opentelemetry import trace
-
 from loopfuse import ladder, scope
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Entry, Frame
@@ -25,22 +23,20 @@ def person_spoke(session: Session, frame: Frame, tail: Tail, own: Turn | None, n
     """By structure: a new way into the agent, with a user's message at the end."""
     entered = _first_use(scope.entry.get()) | _new_server_span(session)
     # A chain that a tool invokes is a root to its framework, but no person started it.
-    in_tool = scope.tool_depth.get() or (
-        own and own.session is session and own.reply and own.reply.calls and not own.judged
-    )
+    in_tool = scope.tool_depth.get() or (own and own.session is session and own.awaits_tools)
     entered |= _first_use(frame.root) and not in_tool
     if not entered:
         return False
     newest, stop = tail.at(0), session.stop
     from_user = newest is not None and newest.role == "user"
     if not stop or stop.words_of_user is None:
-        return from_user and not (stop and own and own.streak and _is_hasty(stop, now))
+        return from_user and not (stop and own and own.streak and is_hasty(stop, now))
     if (words := tail.last_words_of_user()) != stop.words_of_user:
         # In a shared session the person may have spoken at another worker, some turns ago.
         return from_user or (session.shared and bool(words))
     # The same words: a person who tries again, unless they are what the loop itself was sending.
     is_the_loop = session.fed_by_user or (own and own.streak)
-    return from_user and not (is_the_loop and _is_hasty(stop, now))
+    return from_user and not (is_the_loop and is_hasty(stop, now))
 
 
 def precedes_person(session: Session, frame: Frame) -> bool:
@@ -48,7 +44,7 @@ def precedes_person(session: Session, frame: Frame) -> bool:
     if not session.stop or ladder.stopped_by_operator(session):
         return False
     unused = any(entry and not entry.used for entry in (scope.entry.get(), frame.root))
-    return unused or _server_span_id() not in (0, session.server_span_id)
+    return unused or scope.server_span().span_id not in (0, session.server_span_id)
 
 
 def restart_delay_s(
@@ -59,7 +55,7 @@ def restart_delay_s(
     It may be another user with the same prompt, so it is slowed and not refused.
     """
     last = session if session.stop or not own else own.session
-    again = last.stop and _is_hasty(last.stop, now) and last.first_context == context
+    again = last.stop and is_hasty(last.stop, now) and last.first_context == context
     session.restarts, session.first_context = last.restarts + 1 if again else 0, context
     excess = session.restarts - _FREE_RESTARTS
     return min(2.0 ** min(excess, 10), _LONGEST_RESTART_DELAY_S) if excess > 0 else 0
@@ -73,7 +69,7 @@ def may_have_spoken(session: Session, frame: Frame, tail: Tail, link: Link, now:
     if tail.last_words_of_user() == stop.words_of_user:
         return False
     doubtful = session.fed_by_user or session.guessed_openings >= _FREE_GUESSES
-    return not (doubtful and _is_hasty(stop, now))
+    return not (doubtful and is_hasty(stop, now))
 
 
 def open_run(runtime: Runtime, session: Session, now: float, *, sure: bool) -> None:
@@ -108,18 +104,12 @@ def _first_use(entry: Entry | None) -> bool:
     return entry.pid == os.getpid()
 
 
-def _is_hasty(stop: Stop, now: float) -> bool:
+def is_hasty(stop: Stop, now: float) -> bool:
     return now - stop.touched_at < PAUSE_S
 
 
-def _server_span_id() -> int:
-    span = trace.get_current_span()
-    is_server = getattr(span, "kind", None) is trace.SpanKind.SERVER
-    return span.get_span_context().span_id if is_server else 0
-
-
 def _new_server_span(session: Session) -> bool:
-    if (span_id := _server_span_id()) in (0, session.server_span_id):
+    if (span_id := scope.server_span().span_id) in (0, session.server_span_id):
         return False
     session.server_span_id = span_id
     return True

@@ -1,7 +1,6 @@
 """The loop that has no history to link: the identical request for the identical reply."""
 
-from opentelemetry import trace
-
+from loopfuse import scope
 from loopfuse.request import Request
 from loopfuse.sessions.links import Streak, Turn
 from loopfuse_core.message import Message
@@ -22,9 +21,7 @@ def extend(turn: Turn, before: Turn | None, request: Request, began_at: float) -
         return None  # The Engine sees these, or they are separate pieces of work.
     # Only now is the whole request read.
     digest = hash((before.session.progress, repr(request.rest), *map(_said, request.history())))
-    span = trace.get_current_span()
-    served = getattr(span, "kind", None) is trace.SpanKind.SERVER
-    trace_id = span.get_span_context().trace_id if served else 0
+    trace_id = scope.server_span().trace_id
     earlier = before.streak or Streak(1, digest, trace_id)
     if (earlier.digest, earlier.trace_id) != (digest, trace_id):
         return None
