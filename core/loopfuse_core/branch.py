@@ -1,11 +1,12 @@
 """A line of work with its own evidence and turn count: the main one, a sub-agent, a relay."""
 
-import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
 
 from loopfuse_core.episode import Episode
 from loopfuse_core.memory import ECHO, FRESH, IDLE, Memory, News
 from loopfuse_core.policy import Loops, Profile
-from loopfuse_core.step import Form, Spend, Step
+from loopfuse_core.step import ErrorClass, Form, Spend, Step
 
 PERSON_S = 2.0
 """Nobody reads a reply and answers it faster."""
@@ -14,13 +15,28 @@ _HOPS = 3
 """After this many turns running by another agent than the last, nobody is doing any work."""
 
 _REFUSED = Form.REFUSED
-_NO_STEP = Step(0, 0, 0, "", 0, 0, ())
+
+
+class Previous(Struct, frozen=True, gc=False):
+    """What the next Step is compared with. A whole Step is a dozen objects to keep and to free."""
+
+    agent: str = ""
+    waited_s: float = 0
+    error: ErrorClass = ErrorClass.NONE
+    action: bytes = b""
+    outcome: bytes = b""
+    failure: bytes = b""
+    brief: bool = False
+
+
+_NO_STEP = Previous()
 
 
 class Branch:
     __slots__ = (
         "agent",
         "episode",
+        "has_called",
         "heeded",
         "hops",
         "last",
@@ -41,36 +57,59 @@ class Branch:
         self.risk = 0.0
         self.agent, self.hops = "", 0
         self.heeded = False
-        """The last Step was the progress that a nudge had asked for."""
+        """A Step was the progress that a nudge had asked for. Whoever counts it clears it."""
         self.last = _NO_STEP
         """The last Step, idle ones between two others aside."""
+        self.has_called = False
         self.tools: tuple[str, ...] = ()
-        """Of the last Step that called any."""
+        """Of the last Step that called any, while the policy has transitions."""
 
-    def take(self, step: Step, turn: int, spend: Spend | None, profile: Profile) -> bool:
-        """Count a Step and weigh what it adds. True if it is stale."""
+    def take(self, step: Step, turn: int, spend: Spend | None, profile: Profile) -> Step | None:
+        """Count a Step and weigh what it adds. If it is stale, returns it as it was weighed."""
         self.turns += 1
-        self.heeded = False
         if step.form is _REFUSED:
             step = self._as_if_run(step)
-        self.agent, self.hops = step.agent, 0 if step.agent == self.agent else self.hops + 1
+        if step.agent == self.agent:
+            self.hops, news = 0, self.memory.grade(step, False)
+        else:
+            step, news = self._take_over(step)
+        if step.calls:
+            self.has_called = True
+        if step.progress or not step.calls or profile.tools:
+            news = self._overrule(step, news, profile)
+        stale = None
+        if news is not FRESH or self.episode is not None:
+            news = self._weigh(step, news, turn, spend, profile.loops)
+            stale = step if news >= ECHO else None
+        self.memory.remember(step)
+        if news is not IDLE or step.action == self.last.action:
+            self.last = Previous(
+                step.agent,
+                step.waited_s,
+                step.error,
+                step.action,
+                step.outcome,
+                step.failure,
+                step.brief,
+            )
+        return stale
+
+    def _take_over(self, step: Step) -> tuple[Step, News]:
+        """Grade a Step by another agent than the last."""
+        self.agent, self.hops = step.agent, self.hops + 1
         passed_on = self.hops >= _HOPS
         if passed_on and step.calls and self.memory.is_report(step):
             # A handoff's own result never changes. What the agent hands over with it does.
             outcome = step.thought_sketch.encode()[: len(step.outcome)]
-            step, news = msgspec.structs.replace(step, outcome=outcome, brief=True), FRESH
-        else:
-            news = self.memory.grade(step, passed_on)
-        if step.progress or not step.calls or profile.tools:
-            news = self._overrule(step, news, profile)
+            return replace(step, outcome=outcome, brief=True), FRESH
+        return step, self.memory.grade(step, passed_on)
+
+    def _weigh(self, step: Step, news: News, turn: int, spend: Spend | None, loops: Loops) -> News:
         if news >= ECHO:
-            news = self._worsen(step, news, turn, spend, profile.loops)
+            news = self._worsen(step, news, turn, spend, loops)
         if news < ECHO and self.episode:
-            self._ease(self.episode, step, news, profile.loops)
-        self.memory.remember(step)
-        if news is not IDLE or step.action == self.last.action:
-            self.last = step
-        return news >= ECHO
+            self._ease(self.episode, step, news, loops)
+        return news
 
     def _as_if_run(self, step: Step) -> Step:
         """A call that we blocked counts as if it had given what it gave before."""
@@ -82,7 +121,7 @@ class Branch:
             failure, error = last.failure, last.error
         else:
             failure, error = (episode.failure, episode.error) if episode else (b"", step.error)
-        return msgspec.structs.replace(step, outcome=outcome, failure=failure, error=error)
+        return replace(step, outcome=outcome, failure=failure, error=error)
 
     def _overrule(self, step: Step, news: News, profile: Profile) -> News:
         """What the app, a person or the policy knows comes before what fingerprints suggest."""
@@ -93,7 +132,7 @@ class Branch:
         person = (
             step.form is Form.EXCHANGE
             and step.waited_s >= PERSON_S
-            and bool(self.tools or (news <= News.DEED and step.brief))
+            and (self.has_called or (news <= News.DEED and step.brief))
         )
         if person:
             self.turns = 0
@@ -122,7 +161,7 @@ class Branch:
             episode.failure = step.failure
             episode.retries += 1
             episode.varied += step.action != last.action
-        episode.worsen(step, news, self.memory.old_thought(step), last)
+        episode.worsen(step, news, self.memory.old_thought(step), last.brief)
         episode.record(step, turn, spend)
         return news
 

@@ -6,7 +6,8 @@ and opens or feeds an Episode; progress shrinks the Episode and ends it. Only a 
 consults the loop rules, so healthy work costs a few look-ups. Each rule reads one count off the
 Episode, the count nearest its limit is the risk, and the ladder turns that into a rung.
 
-Budgets, transitions and deadlocks are facts, not judgements, so they stop at once.
+Budgets, transitions and deadlocks are facts, not judgements, so they stop at once. They are
+looked at only once a session has left the Calm of its profile.
 
 The Engine has no clock, no I/O and no lock. The app, the processor and `replay` all run it.
 """
@@ -18,7 +19,7 @@ from loopfuse_core.branch import Branch
 from loopfuse_core.episode import Episode
 from loopfuse_core.policy import Policy, Profile
 from loopfuse_core.rules import budget, deadlock, transition
-from loopfuse_core.rules.budget import Tallies
+from loopfuse_core.rules.budget import Calm, Tallies
 from loopfuse_core.step import (
     MAIN_BRANCH,
     RELAY_BRANCH,
@@ -30,30 +31,30 @@ from loopfuse_core.step import (
     Wait,
 )
 from loopfuse_core.verdict import Action, Evidence, Verdict
-from loopfuse_core.watch import MOST_UNANSWERED, Mark, Watch
+from loopfuse_core.watch import MOST_UNANSWERED, Watch
 from loopfuse_core.wire import AnyEvent
 
-__all__ = ["Engine", "Mark", "Watch"]
+__all__ = ["Engine", "Watch"]
 
 
 class Engine:
     def __init__(self, policy: Policy) -> None:
         self.policy = policy
         """Assignable: each Watch follows at its next event."""
-        self._profiles: dict[tuple[str, str, str], Profile] = {}
-        self._profiles_of = policy
+        self._cached_terms: dict[tuple[str, str, str], tuple[Profile, Calm]] = {}
+        self._cached_for = policy
         self._waits: deadlock.WaitGraph[Watch] = deadlock.WaitGraph()
 
     def watch(self, scope: str, session: str, *, service: str = "", task_type: str = "") -> Watch:
         return Watch(scope, session, service, task_type)
 
     def observe(self, watch: Watch, event: AnyEvent) -> Verdict | None:
-        if watch.policy is not self.policy:
-            watch.policy, watch.profile = self.policy, self._profile(watch, "")
         if isinstance(event, Spend):
-            return self._on_spend(watch, event)
+            return self.on_spend(watch, event)
         if isinstance(event, Step):
-            return self._on_step(watch, event)
+            return self.on_step(watch, event)
+        if watch.policy is not self.policy:
+            self._follow_policy(watch)
         match event:
             case Wait():
                 return self._on_wait(watch, event)
@@ -80,19 +81,54 @@ class Engine:
     def forget(self, watch: Watch) -> None:
         self._waits.close_all(watch.scope, watch.session)
 
-    def _on_spend(self, watch: Watch, spend: Spend) -> Verdict | None:
-        meter, profile = watch.meter, watch.profile
-        meter.add(spend)
+    def on_spend(self, watch: Watch, spend: Spend) -> Verdict | None:
+        if watch.policy is not self.policy:
+            self._follow_policy(watch)
+        watch.meter.add(spend, watch.calm)
         if spend.is_turn:
-            watch.spends = watch.turns + 1
+            watch.turns += 1
             unanswered = watch.unanswered
-            unanswered[spend.branch] = (watch.spends, spend)
+            unanswered[spend.branch] = (watch.turns, spend)
             if len(unanswered) > MOST_UNANSWERED:
                 del unanswered[next(iter(unanswered))]
         if self._waits.by_target:
             self._waits.saw_life((watch.scope, watch.session, ""))
-        if watch.stopped:
+        return None if watch.meter.is_calm or watch.stopped else self._check_spend(watch, spend)
+
+    def on_step(self, watch: Watch, step: Step) -> Verdict | None:
+        if watch.policy is not self.policy:
+            self._follow_policy(watch)
+        profile = watch.profile
+        if step.agent and self.policy.profiles.agent:
+            profile, _ = self._terms(watch, step.agent)
+        if self._waits.by_target:
+            self._waits.saw_step(watch.scope, watch.session, step.agent)
+        if step.branch != RELAY_BRANCH:
+            watch.steps += 1
+            if watch.steps > watch.turns:
+                watch.turns = watch.steps
+        turn, spend = watch.unanswered.pop(step.branch, None) or (watch.turns, None)
+        branch = watch.branches.get(step.branch) or watch.open_branch(step)
+        last = branch.last
+        stale = branch.take(step, turn, spend, profile)
+        if watch.timeline is not None:
+            watch.timeline.add(step, turn, spend, stale is not None)
+        if branch.heeded:
+            branch.heeded = False
+            watch.nudges_heeded += 1
+        if stale is None and branch.turns < watch.calm.turns:
             return None
+        verdict = None
+        if not watch.stopped:
+            verdict = self._check_limits(watch, branch, last.agent, step, profile)
+            if stale and not verdict and branch.episode:
+                verdict = self._judge(watch, branch, branch.episode, stale, profile)
+        if step.calls and not watch.calm.turns:
+            branch.tools = tuple([call.tool for call in step.calls])
+        return verdict
+
+    def _check_spend(self, watch: Watch, spend: Spend) -> Verdict | None:
+        meter, profile = watch.meter, watch.profile
         limits = profile.budget
         overrun = meter.overrun(limits)
         if limits.depth and spend.depth > limits.depth:
@@ -106,31 +142,6 @@ class Engine:
             enforced = profile.mode == "enforce"
             return Verdict(spend.at, Action.WARN, budget.NAME, watch.turns, evidence, enforced)
         return None
-
-    def _on_step(self, watch: Watch, step: Step) -> Verdict | None:
-        profile = watch.profile
-        if step.agent and self.policy.profiles.agent:
-            profile = self._profile(watch, step.agent)
-        if self._waits.by_target:
-            self._waits.saw_step(watch.scope, watch.session, step.agent)
-        if step.branch != RELAY_BRANCH:
-            watch.steps += 1
-        turn, spend = watch.unanswered.pop(step.branch, None) or (watch.turns, None)
-        branch = watch.branches.get(step.branch) or watch.open_branch(step)
-        agent_before = branch.last.agent
-        stale = branch.take(step, turn, spend, profile)
-        tools = tuple([call.tool for call in step.calls])
-        watch.mark(step, tools, turn, spend, stale)
-        watch.nudges_heeded += branch.heeded
-        verdict = None
-        if not watch.stopped:
-            verdict = self._check_limits(watch, branch, agent_before, step, profile)
-            if stale and not verdict and branch.episode:
-                # Not `step`: in `last`, our own refusal stands for the call that it refused.
-                verdict = self._judge(watch, branch, branch.episode, branch.last, profile)
-        if tools:
-            branch.tools = tools
-        return verdict
 
     def _judge(
         self, watch: Watch, branch: Branch, episode: Episode, step: Step, profile: Profile
@@ -176,7 +187,7 @@ class Engine:
         if wait.ended:
             self._waits.close(watch.scope, watch.session, wait.id)
         elif not watch.stopped:
-            limit_s = self._profile(watch, wait.agent).budget.wait_s
+            limit_s = self._terms(watch, wait.agent)[0].budget.wait_s
             if ring := self._waits.open(watch, watch.scope, watch.session, wait, limit_s):
                 return self._release(watch, wait.at, wait.id, ring)
         return None
@@ -205,24 +216,34 @@ class Engine:
         if opening.at >= watch.meter.hour_ends:
             watch.meter.start_hour(opening.at)
         # Only the daily caps can be overrun now, and no call should be paid for to learn that.
-        overrun = watch.meter.overrun(watch.profile.budget)
+        overrun = None if watch.meter.is_calm else watch.meter.overrun(watch.profile.budget)
         if overrun is None:
             return None
         return self._stop(watch, watch.profile, opening.at, MAIN_BRANCH, budget.NAME, overrun)
 
-    def _profile(self, watch: Watch, agent: str) -> Profile:
+    def _follow_policy(self, watch: Watch) -> None:
+        if watch.policy:
+            watch.meter.is_calm = False  # That was by other limits.
+        watch.policy = self.policy
+        watch.profile, watch.calm = self._terms(watch, "")
+        for branch in watch.branches.values() if watch.calm.turns else ():
+            branch.tools = ()  # They will not be kept up.
+
+    def _terms(self, watch: Watch, agent: str) -> tuple[Profile, Calm]:
         policy = self.policy
-        if self._profiles_of is not policy:
-            self._profiles, self._profiles_of = {}, policy
+        if self._cached_for is not policy:
+            self._cached_terms, self._cached_for = {}, policy
         # Only names that the policy knows are kept, so the cache is as bounded as the policy.
         key = (
             watch.service if watch.service in policy.profiles.service else "",
             watch.task_type if watch.task_type in policy.profiles.task_type else "",
             agent if agent in policy.profiles.agent else "",
         )
-        if key not in self._profiles:
-            self._profiles[key] = policy.profile(*key)
-        return self._profiles[key]
+        if key not in self._cached_terms:
+            profile = policy.profile(*key)
+            calm = Calm.under(profile, varies_by_agent=bool(policy.profiles.agent))
+            self._cached_terms[key] = profile, calm
+        return self._cached_terms[key]
 
 
 def _tallies(watch: Watch) -> Tallies:

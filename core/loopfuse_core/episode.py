@@ -107,7 +107,7 @@ class Episode:
         self.first_wait_s, self.waits = waited_s, 0
         self.waited_s = min(waited_s, _STEPS_PER_PAUSE * loops.pause_s)
 
-    def worsen(self, step: Step, news: News, old_thought: float, last: Step) -> None:
+    def worsen(self, step: Step, news: News, old_thought: float, after_brief: bool) -> None:
         if self.identical == 2:
             self.before_streak = self.certain, self.doubt
         if news is News.SAME_ERROR and step.brief:
@@ -119,7 +119,7 @@ class Episode:
         elif news is News.ECHO and not step.is_sampled:
             self.doubt += weight
             # The answer did move, which is some progress: enough to outweigh a routine check.
-            self.certain *= KEPT_BY_NEW if last.brief else KEPT_BY_OLD
+            self.certain *= KEPT_BY_NEW if after_brief else KEPT_BY_OLD
         else:
             self.certain += weight
 

@@ -1,10 +1,12 @@
 """The keys that derive from the shared secret, one for each use."""
 
+import hashlib
 import hmac
 from dataclasses import dataclass, field
 from typing import Self
 
 KEY_ID_BYTES = 4
+MAC_BYTES = 16
 
 
 @dataclass(frozen=True, slots=True)
@@ -12,18 +14,21 @@ class Key:
     id: bytes
     """Public: it lets a receiver pick the key, and tell a mismatch from a forgery."""
     fingerprints: bytes = field(repr=False)
-    reports: bytes = field(repr=False)
     orders: bytes = field(repr=False)
     baggage: bytes = field(repr=False)
     api: bytes = field(repr=False)
+    reports: hashlib.blake2b = field(repr=False, compare=False)
+    """To be copied. Keyed BLAKE2b is a MAC in one pass, and this one is on every span."""
 
     @classmethod
     def derive(cls, secret: str) -> Self:
         def for_use(use: bytes) -> bytes:
             return hmac.digest(secret.encode(), b"loopfuse/1/" + use, "sha256")
 
-        uses = (b"fingerprints", b"reports", b"orders", b"baggage", b"api")
-        return cls(for_use(b"id")[:KEY_ID_BYTES], *map(for_use, uses))
+        prints, orders, baggage, api = map(for_use, b"fingerprints orders baggage api".split())
+        # With a first byte, the key's own block is hashed now and not for each Report.
+        reports = hashlib.blake2b(b"\0", key=for_use(b"reports"), digest_size=MAC_BYTES)
+        return cls(for_use(b"id")[:KEY_ID_BYTES], prints, orders, baggage, api, reports)
 
 
 class Keyring:

@@ -16,9 +16,10 @@ PARTLY = 0.1
 """The share of a result's passages that must be old for it to echo an earlier one."""
 
 _RECORD_BYTES = 2 * HASH_BYTES
-_LEDGER_BYTES = (REMEMBERED_STEPS - 1) * _RECORD_BYTES
-_FAILURES_BYTES = REMEMBERED_STEPS * HASH_BYTES
-_WORDS, _THOUGHTS, _PASSAGES = 200, 200, 1200
+# What is kept of each before a Step is added. Making a slice costs as much as taking one.
+_LEDGER = slice(-(REMEMBERED_STEPS - 1) * _RECORD_BYTES, None)
+_FAILURES = slice(-REMEMBERED_STEPS * HASH_BYTES, None)
+_WORDS, _THOUGHTS, _PASSAGES = slice(-200, None), slice(-200, None), slice(-1200, None)
 """The full sketches of 16 actions, 6 thoughts and 25 results."""
 _SENTENCE_WORDS = 8
 """An action with this many words is not repeated by chance."""
@@ -85,13 +86,13 @@ class Memory:
         return self._grade_old_result(step, asked, passed_on)
 
     def remember(self, step: Step) -> None:
-        self.ledger = self.ledger[-_LEDGER_BYTES:] + step.action + step.outcome
-        self.words = self.words[-_WORDS:] + step.action_sketch
+        self.ledger = self.ledger[_LEDGER] + (step.action + step.outcome)
+        self.words = self.words[_WORDS] + step.action_sketch
         if step.thought_sketch:
-            self.thoughts = self.thoughts[-_THOUGHTS:] + step.thought_sketch
-        self.passages = self.passages[-_PASSAGES:] + step.result_sketch
+            self.thoughts = self.thoughts[_THOUGHTS] + step.thought_sketch
+        self.passages = self.passages[_PASSAGES] + step.result_sketch
         if step.failure:
-            self.failures = self.failures[-_FAILURES_BYTES:] + step.failure
+            self.failures = self.failures[_FAILURES] + step.failure
 
     def old_share(self, step: Step) -> float:
         """How much of this Step's result was seen before."""

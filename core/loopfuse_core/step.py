@@ -1,14 +1,19 @@
 """The events that the Engine judges. They hold fingerprints and numbers, never content."""
 
 from enum import IntEnum, StrEnum
+from typing import Annotated
 
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 MAIN_BRANCH = 0
 RELAY_BRANCH = 1
 """The hops of a task that services pass on to each other, one Step a hop."""
 RESULT_SKETCH_SIZE = 48
 THOUGHT_SKETCH_SIZE = 32
+
+# One absurd figure would spoil a counter for good, so a Report that holds one is not readable.
+Tokens = Annotated[int, Meta(ge=0, le=2**40)]
+Dollars = Annotated[float, Meta(ge=0, le=1e30)]
 
 
 class ErrorClass(IntEnum):
@@ -100,9 +105,9 @@ class Spend(Event, frozen=True, tag=2):
     branch: int
     depth: int
     """How many agents or services lie between this call and the start of the run."""
-    input_tokens: int
-    output_tokens: int
-    cost_usd: float | None
+    input_tokens: Tokens
+    output_tokens: Tokens
+    cost_usd: Dollars | None
     """None where the price is unknown."""
     is_turn: bool = True
     """False for embeddings."""

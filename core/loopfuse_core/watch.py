@@ -1,43 +1,15 @@
 """All that the Engine holds for one session. Every part of it is bounded."""
 
-import math
-from zlib import crc32
-
-import msgspec
-from msgspec import Struct
-
 from loopfuse_core.branch import Branch
 from loopfuse_core.policy import Policy, Profile
-from loopfuse_core.rules.budget import Meter, Tallies
-from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, ErrorClass, Spend, Step
+from loopfuse_core.rules.budget import NEAR, Calm, Meter, Tallies
+from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, Spend, Step
+from loopfuse_core.timeline import Timeline
 
-TIMELINE_STEPS = 32
 MOST_BRANCHES = 128
 MOST_UNANSWERED = 16
-_TOOLS_MARKED = 3
-_NEAR_BUDGET = 0.9
 SUSPICIOUS_RISK = 0.3
 """Reached by the third identical Step: a turn before the nudge."""
-
-
-class Mark(Struct, frozen=True, array_like=True, gc=False):
-    """One Step of a timeline."""
-
-    turn: int
-    at: float
-    branch: int
-    agent: str
-    tools: tuple[str, ...]
-    action: int
-    """Equal for like actions."""
-    stale: bool
-    error: ErrorClass
-    tokens: int
-    cost_usd: float | None
-
-
-_encode = msgspec.msgpack.Encoder().encode
-_decode_mark = msgspec.msgpack.Decoder(Mark).decode
 
 
 class Watch:
@@ -46,7 +18,7 @@ class Watch:
     __slots__ = (
         "__weakref__",
         "branches",
-        "marks",
+        "calm",
         "meter",
         "nudges_heeded",
         "policy",
@@ -54,32 +26,32 @@ class Watch:
         "scope",
         "service",
         "session",
-        "spends",
         "steps",
         "stopped",
         "tallies",
         "task_type",
+        "timeline",
+        "turns",
         "unanswered",
     )
 
     def __init__(self, scope: str, session: str, service: str, task_type: str) -> None:
         self.scope, self.session, self.service, self.task_type = scope, session, service, task_type
-        self.nudges_heeded = self.spends = self.steps = 0
+        self.nudges_heeded = self.steps = 0
+        self.turns = 0
+        """Of Spends, or of Steps if those are more, as in a process that joined late."""
         self.stopped = False
         self.policy: Policy | None = None
         """The one that `profile` was taken from."""
         self.profile: Profile
+        self.calm: Calm
         self.meter = Meter()
         self.tallies: Tallies | None = None
         self.branches: dict[int, Branch] = {}
         self.unanswered: dict[int, tuple[int, Spend]] = {}
         """By branch, the turn whose Step is still to come."""
-        self.marks: list[bytes] = []
-
-    @property
-    def turns(self) -> int:
-        # Not every Spend gets a Step, and a process that joins late has Steps with no Spend.
-        return max(self.spends, self.steps)
+        self.timeline: Timeline | None = None
+        """Kept only for a caller that sets it."""
 
     @property
     def tokens(self) -> int:
@@ -111,29 +83,12 @@ class Watch:
         # The app asks after every event, so this builds no list.
         if self.stopped or not self.policy:
             return self.stopped
-        budget = self.profile.budget
-        many_turns = _NEAR_BUDGET * (budget.turns or math.inf)
         for branch in self.branches.values():
-            if branch.risk >= SUSPICIOUS_RISK or branch.turns >= many_turns:
+            if branch.risk >= SUSPICIOUS_RISK:
                 return True
-        return not self.meter.is_far_from(budget) and self._budget_used() >= _NEAR_BUDGET
-
-    def timeline(self) -> list[Mark]:
-        """The recent Steps, oldest first."""
-        return list(map(_decode_mark, self.marks))
-
-    def mark(
-        self, step: Step, tools: tuple[str, ...], turn: int, spend: Spend | None, stale: bool
-    ) -> None:
-        tokens, cost_usd = 0, None
-        if spend is not None:
-            tokens, cost_usd = spend.input_tokens + spend.output_tokens, spend.cost_usd
-        where = (turn, step.at, step.branch, step.agent, tools[:_TOOLS_MARKED])
-        # Packed, a Mark takes a quarter of the room.
-        marks = self.marks
-        marks.append(_encode((*where, crc32(step.action), stale, step.error, tokens, cost_usd)))
-        if len(marks) > TIMELINE_STEPS:
-            del marks[0]
+            if branch.turns >= self.calm.turns and self._budget_used() >= NEAR:
+                return True
+        return not self.meter.is_calm and self._budget_used() >= NEAR
 
     def start_run(self, *, forget: bool) -> None:
         self.stopped, self.tallies = False, None

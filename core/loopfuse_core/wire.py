@@ -1,14 +1,13 @@
 """What crosses between app and processor: Reports on spans one way, Orders over HTTP the other."""
 
-import binascii
-import hashlib
 import hmac
 from typing import Any
 
 import msgspec
 from msgspec import Struct
+from pybase64 import b64decode, b64encode_as_string
 
-from loopfuse_core.keys import KEY_ID_BYTES, Key, Keyring
+from loopfuse_core.keys import KEY_ID_BYTES, MAC_BYTES, Key, Keyring
 from loopfuse_core.step import Ending, Gap, Opening, Spend, Step, Wait
 from loopfuse_core.verdict import Verdict
 
@@ -26,8 +25,9 @@ ORDER_LIFETIME_S = 300
 HELLO_INTERVAL_S = 10
 HELLO_FRESH_S = 3 * HELLO_INTERVAL_S
 
-_MAC_BYTES = 16
-_HEADER_BYTES = KEY_ID_BYTES + _MAC_BYTES
+_KEY_ID = slice(KEY_ID_BYTES)
+_MAC = slice(KEY_ID_BYTES, KEY_ID_BYTES + MAC_BYTES)
+_BODY = slice(KEY_ID_BYTES + MAC_BYTES, None)
 
 AnyEvent = Step | Spend | Opening | Wait | Ending | Gap | Verdict
 
@@ -40,8 +40,8 @@ class Refused(ValueError):
         self.cause = cause
 
 
-class Report(Struct, frozen=True, array_like=True, gc=False):
-    """Consecutive events of one session, as one process saw them."""
+class Origin(Struct, frozen=True, array_like=True, gc=False):
+    """One process's part in one session."""
 
     scope: str
     """`service.namespace`, else `service.name`. A session is a scope and an id."""
@@ -52,6 +52,16 @@ class Report(Struct, frozen=True, array_like=True, gc=False):
     """The kill switch as `ip:port/instance`; empty if it could not be opened."""
     writer: int
     """Random, for this session in this process."""
+
+    def pack(self) -> bytes:
+        return _encode(self)
+
+
+class Report(Struct, frozen=True, array_like=True, gc=False):
+    """Consecutive events of one session, as one process saw them."""
+
+    packed_origin: bytes
+    """The same in each of a writer's Reports, so a receiver need unpack only the first."""
     run: int
     """The writer's own count of this session's runs, which a Stop must name."""
     seq: int
@@ -59,6 +69,12 @@ class Report(Struct, frozen=True, array_like=True, gc=False):
     floor: int
     """Events numbered below this are not worth waiting for: they come late, or never."""
     events: tuple[AnyEvent, ...]
+
+    def origin(self) -> Origin:
+        try:
+            return _decode_origin(self.packed_origin)
+        except (msgspec.DecodeError, UnicodeError):
+            raise Refused("malformed") from None
 
 
 class Hello(Struct, frozen=True, tag="hello"):
@@ -105,26 +121,27 @@ class Greeting(Struct, frozen=True):
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode_report = msgspec.msgpack.Decoder(Report).decode
+_decode_origin = msgspec.msgpack.Decoder(Origin).decode
 _decode_order = msgspec.json.Decoder(Order).decode
 
 
 def seal_report(report: Report, key: Key) -> str:
     """The value of the REPORT attribute: base64, since not every exporter takes bytes."""
     body = _encode(report)
-    return binascii.b2a_base64(key.id + _report_mac(key, body) + body, newline=False).decode()
+    return b64encode_as_string(key.id + _report_mac(key, body) + body)
 
 
 def open_report(sealed: str | bytes, keys: Keyring) -> tuple[Report, Key]:
     """A Report, and the key that its sender holds."""
     try:
-        raw = binascii.a2b_base64(sealed)
+        raw = b64decode(sealed, None, True)
     except ValueError:
         raise Refused("malformed") from None
-    key = keys.by_id.get(raw[:KEY_ID_BYTES])
+    key = keys.by_id.get(raw[_KEY_ID])
     if key is None:
         raise Refused("unknown_key")
-    body = raw[_HEADER_BYTES:]
-    if not hmac.compare_digest(raw[KEY_ID_BYTES:_HEADER_BYTES], _report_mac(key, body)):
+    body = raw[_BODY]
+    if not hmac.compare_digest(raw[_MAC], _report_mac(key, body)):
         raise Refused("bad_signature")
     try:
         return _decode_report(body), key
@@ -158,8 +175,9 @@ def open_order(body: bytes, signature: str, keys: Keyring, *, target: str, now: 
 
 
 def _report_mac(key: Key, body: bytes) -> bytes:
-    # Keyed BLAKE2b is a MAC in one pass, and this one is checked for every span.
-    return hashlib.blake2b(body, key=key.reports, digest_size=_MAC_BYTES).digest()
+    mac = key.reports.copy()
+    mac.update(body)
+    return mac.digest()
 
 
 def _order_mac(key: Key, target: str, sent: str, body: bytes) -> str:

@@ -11,7 +11,7 @@ from loopfuse.runtime import Runtime
 from loopfuse.sessions import placing, streaks
 from loopfuse.sessions.matching import prompt_key, reply_keys
 from loopfuse.sessions.placing import Placed
-from loopfuse.usage import estimate
+from loopfuse.usage import estimate, reported
 from loopfuse_core.pricing import Usage
 from loopfuse_core.step import MAIN_BRANCH, Ending, Spend
 
@@ -23,6 +23,7 @@ def record(
 ) -> None:
     request, turn, now = placed.request, placed.turn, time.time()
     session, is_turn = turn.session, request.is_turn
+    reply.usage = reported(reply)
     usage = reply.usage or estimate(request, reply, turn)
     cost = _cost(runtime, request, reply, usage, now)
     sent, got = usage.input_tokens, usage.output_tokens
@@ -45,7 +46,7 @@ def record(
 def amend(runtime: Runtime, placed: Placed, reply: Reply) -> None:
     """Add what the estimate fell short by, on a span of its own."""
     turn, now = placed.turn, time.time()
-    usage = reply.usage or Usage()
+    usage = reported(reply) or Usage()
     cost = _cost(runtime, placed.request, reply, usage, now)
     more_cost = None if cost is None else max(cost - turn.cost_usd, 0)
     more_sent = max(usage.input_tokens - turn.tokens, 0)

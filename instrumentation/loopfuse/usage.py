@@ -1,17 +1,26 @@
-"""Token counts for a call whose provider gave none. Missing usage is not free usage."""
+"""Token counts for a call whose provider gave none to believe. Missing usage is not free usage."""
 
 from collections.abc import Iterable
 from itertools import islice
+
+from msgspec.structs import astuple
 
 from loopfuse.request import Reply, Request
 from loopfuse.sessions.links import Turn
 from loopfuse_core.message import Message
 from loopfuse_core.pricing import Usage
 
+_ABSURD_TOKENS = 10**9
 _BYTES_A_TOKEN = 4
 _TOKENS_A_MESSAGE = 4
 _TOKENS_AN_ATTACHMENT = 800
 """About what a screenshot costs. Its encoded length says nothing."""
+
+
+def reported(reply: Reply) -> Usage | None:
+    """The provider's counts, unless one is absurd: it would stop a good run on its budget."""
+    counts = astuple(reply.usage) if reply.usage else ()
+    return reply.usage if counts and min(counts) >= 0 and sum(counts) < _ABSURD_TOKENS else None
 
 
 def estimate(request: Request, reply: Reply, turn: Turn) -> Usage:

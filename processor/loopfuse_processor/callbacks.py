@@ -26,6 +26,7 @@ from loopfuse_core.wire import (
     Greeting,
     Hello,
     Order,
+    Origin,
     seal_order,
 )
 from loopfuse_processor.posting import post
@@ -101,8 +102,10 @@ class Callbacks:
         self._unstarted: dict[Endpoint, None] = {}
         metrics.gauge("endpoints", "{endpoint}", "Kill switches known.", self.endpoints.__len__)
 
-    def heard_from(self, target: str, scope: str, service: str, key: Key, now: float) -> Endpoint:
-        endpoint = self.endpoints.get(target) or self.add(target, scope, service, key)
+    def heard_from(self, origin: Origin, key: Key, now: float) -> Endpoint:
+        """Until its `hello_due_at`, a caller that holds the Endpoint need not call again."""
+        target = origin.endpoint
+        endpoint = self.endpoints.get(target) or self.add(target, origin.scope, origin.service, key)
         endpoint.last_seen_at = now
         if now >= endpoint.hello_due_at:
             is_new = not endpoint.hello_due_at
@@ -191,6 +194,7 @@ class Callbacks:
 
     def _forget(self, endpoint: Endpoint) -> None:
         del self.endpoints[endpoint.target]
+        endpoint.hello_due_at = 0.0
         self._unstarted.pop(endpoint, None)
         if endpoint.courier:
             endpoint.courier.cancel()

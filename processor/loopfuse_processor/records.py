@@ -5,16 +5,12 @@ from typing import Literal, Self
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from loopfuse_core.engine import Mark
+from loopfuse_core.timeline import Mark
 from loopfuse_core.verdict import Verdict
 from loopfuse_core.wire import Greeting
 
 OPERATOR = "operator"
 Decider = Literal["processor", "embedded", "operator"]
-
-
-class ShownMark(Mark, frozen=True, array_like=False):
-    """A Mark whose JSON names its fields."""
 
 
 class ShownVerdict(Verdict, frozen=True, array_like=False, tag=False):
@@ -61,7 +57,7 @@ class CostPoint(Struct, frozen=True):
 
 class SessionView(Struct, frozen=True):
     summary: SessionSummary
-    timeline: list[ShownMark] = []
+    timeline: list[Mark] = []
     cost_curve: list[CostPoint] = []
     verdicts: list[ShownVerdict] = []
     """The latest, oldest first."""

@@ -86,7 +86,9 @@ def test_an_unknown_price_is_unknown_and_said_once(client, model, spans, caplog)
     assert caplog.text.count("no price is known for the model 'our-own-model'") == 1
 
 
-@pytest.mark.parametrize("reported", [None, usage(0, 0)])
+@pytest.mark.parametrize(
+    "reported", [None, usage(0, 0), usage(10**12, 5), usage(5, 5, cached=10**11)]
+)
 def test_missing_usage_is_estimated_and_marked(reported, client, model, spans):
     model.script = lambda body: Say("word " * 400, usage=reported)
     messages = [{"role": "user", "content": "text " * 800}]

@@ -66,7 +66,8 @@ def latest(chat, spans):
 
 def stop_for(report, rule="retry", generation=1):
     verdict = Verdict(time.time(), Action.STOP, rule, 1, Evidence("It went round."))
-    return wire.Stop(report.scope, report.session, generation, report.writer, report.run, verdict)
+    origin = report.origin()
+    return wire.Stop(origin.scope, origin.session, generation, origin.writer, report.run, verdict)
 
 
 def seal(order, endpoint, key=None, age_s=0):
@@ -80,7 +81,8 @@ def post(endpoint, body, signature):
 
 
 def send(order, report, **options):
-    return post(report.endpoint, *seal(order, report.endpoint, **options))
+    endpoint = report.origin().endpoint
+    return post(endpoint, *seal(order, endpoint, **options))
 
 
 def refusals(metrics):
@@ -109,20 +111,22 @@ def test_a_signed_stop_ends_the_session(age_s, chat, latest):
     ids=["unsigned", "altered", "for another process", "another secret", "old"],
 )
 def test_an_untrusted_callback_is_refused_and_counted(spoil, cause, chat, latest, metrics):
-    answer = post(latest().endpoint, *spoil(stop_for(latest()), latest().endpoint))
+    answer = post(
+        latest().origin().endpoint, *spoil(stop_for(latest()), latest().origin().endpoint)
+    )
     assert (answer.status_code, answer.text) == (401, cause)
     assert "answer" in chat()
     assert refusals(metrics) == {cause: 1}
 
 
 def test_a_replayed_callback_is_refused_and_counted(latest, metrics):
-    sealed = seal(stop_for(latest()), latest().endpoint)
-    assert [post(latest().endpoint, *sealed).status_code for _ in range(2)] == [200, 409]
+    sealed = seal(stop_for(latest()), latest().origin().endpoint)
+    assert [post(latest().origin().endpoint, *sealed).status_code for _ in range(2)] == [200, 409]
     assert refusals(metrics) == {"replayed": 1}
 
 
 def test_an_oversized_body_is_refused_unread(latest):
-    host_name, port = latest().endpoint.partition("/")[0].split(":")
+    host_name, port = latest().origin().endpoint.partition("/")[0].split(":")
     connection = HTTPConnection(host_name, int(port))
     connection.request("POST", wire.ORDERS_PATH, headers={"Content-Length": str(2**30)})
     assert connection.getresponse().status == 413
@@ -160,11 +164,12 @@ def test_an_operators_stop_outlasts_a_person_and_a_flood(chat, latest, monkeypat
 @given(st.lists(st.integers(1, 6), min_size=1))
 def test_orders_in_any_order_leave_the_newest_in_force(latest, generations):
     runtime = process.runtime()
-    report = wire.Report("shop", str(runtime.random.random()), "", "", "", 0, 0, 0, 0, ())
+    origin = wire.Origin("shop", str(runtime.random.random()), "", "", "", 0)
+    report = wire.Report(origin.pack(), 0, 0, 0, ())
     for generation in generations:
-        resume = wire.Resume(report.scope, report.session, generation)
+        resume = wire.Resume(origin.scope, origin.session, generation)
         orders.obey(runtime, stop_for(report, "operator", generation) if generation % 2 else resume)
-    assert bool(runtime.sessions.get("shop", report.session).stop) == bool(max(generations) % 2)
+    assert bool(runtime.sessions.get("shop", origin.session).stop) == bool(max(generations) % 2)
 
 
 def test_a_stop_closes_an_open_stream(client, model, latest):
@@ -222,7 +227,7 @@ def test_a_bad_bind_address_is_refused_with_its_cause(setting, cause, seen, monk
 
 
 def test_uninstrument_leaves_no_thread_or_socket(latest):
-    endpoint = latest().endpoint
+    endpoint = latest().origin().endpoint
     process.configure(process.Setup())
     for thread in threading.enumerate():
         if thread.name.startswith("loopfuse"):

@@ -51,7 +51,7 @@ def test_spans_carry_each_event_once_and_in_order(client, spans):
         *[[Step, Spend]] * 3,
     ]
     assert [report.seq for report in carried] == [0, 1, 3, 5]
-    assert len({report.session for report in carried}) == 1
+    assert len({report.origin().session for report in carried}) == 1
 
 
 def test_no_content_is_on_any_span_or_log(client, model, spans, caplog):

@@ -11,6 +11,7 @@ from loopfuse_core.keys import Key
 from loopfuse_core.message import Message, ToolCall
 from loopfuse_core.policy import Policy
 from loopfuse_core.step import Spend
+from loopfuse_core.timeline import Timeline
 
 READER = StepReader(Key.derive("tests"))
 START = 1_800_000_000.0
@@ -93,6 +94,7 @@ class Session:
     def __init__(self, policy=None, engine=None, name="s", reader=READER, **watch):
         self.engine = engine or Engine(Policy.from_dict(policy or {}))
         self.watch = self.engine.watch("scope", name, **watch)
+        self.watch.timeline = Timeline()
         self.reader, self.now, self.verdicts = reader, START, []
 
     def observe(self, event):

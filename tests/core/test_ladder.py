@@ -145,7 +145,7 @@ def test_services_that_pass_one_task_round_are_stopped():
 
 
 def test_the_timeline_shows_the_recent_steps():
-    marks = play(fresh(40) + failing(2)).watch.timeline()
+    marks = play(fresh(40) + failing(2)).watch.timeline.marks()
     assert [mark.turn for mark in marks] == list(range(11, 43))
     new, first, again = marks[-3:]
     assert new.action != first.action == again.action

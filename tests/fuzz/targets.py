@@ -15,6 +15,7 @@ from loopfuse_core.keys import Keyring
 from loopfuse_core.message import Message, ToolCall
 from loopfuse_core.policy import Policy, PolicyError
 from loopfuse_core.rules.chant import Chant
+from loopfuse_core.timeline import Timeline
 from loopfuse_processor.dialects import DialectReader
 from loopfuse_processor.otlp_json import parse_traces
 from loopfuse_processor.receiver import census
@@ -31,9 +32,10 @@ def judge(events, policy=None):
     """Every event must suit the Engine, and survive the wire."""
     engine, events = Engine(policy or Policy()), tuple(events)
     watch = engine.watch("scope", "session", service="a", task_type="a")
+    watch.timeline = Timeline()
     verdicts = filter(None, [engine.observe(watch, event) for event in events])
-    watch.timeline()
-    report = wire.Report("scope", "session", "", "", "", 1, 0, 0, 0, (*events, *verdicts))
+    watch.timeline.marks()
+    report = wire.Report(b"", 0, 0, 0, (*events, *verdicts))
     wire.open_report(wire.seal_report(report, KEYS.current), KEYS)
 
 

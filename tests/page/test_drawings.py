@@ -1,5 +1,5 @@
-from loopfuse_core.engine import Mark
 from loopfuse_core.step import ErrorClass
+from loopfuse_core.timeline import Mark
 from loopfuse_processor.records import CostPoint
 from loopfuse_processor.web import drawings
 

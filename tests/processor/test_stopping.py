@@ -205,11 +205,13 @@ def test_each_run_is_counted_once_with_its_status(processor, rise):
     "absurdity",
     [{"input_tokens": -1}, {"output_tokens": 2**63}, {"cost_usd": -1.0}, {"cost_usd": math.nan}],
 )
-def test_absurd_usage_counts_as_unknown(processor, absurdity):
+def test_absurd_usage_reaches_no_counter(processor, absurdity):
     writer = Writer()
-    send(processor, writer.report(spend(), replace(spend(), **absurdity)))
+    reports = writer.report(spend()), writer.report(replace(spend(), **absurdity))
+    answer = export(processor, request(list(map(carrying, reports))))
+    assert answer.partial_success.rejected_spans == 1
     summary = processor.get("session", id=writer.session)["summary"]
-    assert (summary["tokens"], summary["cost_usd"], summary["unpriced_calls"]) == (110, 0.01, 1)
+    assert (summary["tokens"], summary["cost_usd"]) == (110, 0.01)
 
 
 def test_an_outage_opens_the_breaker_and_a_success_closes_it(tmp_path, app, other_app):

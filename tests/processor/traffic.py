@@ -76,8 +76,8 @@ class Writer:
     def report(self, *events, urgent=False):
         self.run += sum(isinstance(event, Opening) for event in events)
         first, self.seq = self.seq, self.seq + len(events)
-        who = (self.scope, self.session, self.service, "", self.endpoint, self.id)
-        return wire.Report(*who, self.run, first, first if urgent else 0, events)
+        origin = wire.Origin(self.scope, self.session, self.service, "", self.endpoint, self.id)
+        return wire.Report(origin.pack(), self.run, first, first if urgent else 0, events)
 
 
 def pairs(values):

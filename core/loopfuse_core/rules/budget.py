@@ -1,18 +1,52 @@
 """`budget`: hard limits on what a run may use, and the alerts on spend and context."""
 
+import sys
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
 
 from loopfuse_core.policy import Alerts, Budget, Profile
 from loopfuse_core.step import MAIN_BRANCH, Spend, Step
 
 NAME = "budget"
+NEAR = 0.9
+"""The share of a budget from which a session is suspicious."""
 _NO_LIMIT = float("inf")
 _HOUR_S = 3600
 _DAY_S = 24 * _HOUR_S
 _MOST_NAMES = 256
 """Counted in one run. A model that invents tool names must not grow a Watch."""
+
+
+@dataclass(frozen=True, slots=True)
+class Calm:
+    """Below all of these no limit is near and no alert is due, so an event needs no closer look.
+
+    The first two are of a whole session, which no run, hour or day can exceed.
+    """
+
+    cost_usd: float
+    tokens: int
+    input_tokens: int
+    depth: int
+    turns: int
+    """Zero if every Step must be checked."""
+
+    @classmethod
+    def under(cls, profile: Profile, *, varies_by_agent: bool) -> Self:
+        budget, alerts, moves = profile.budget, profile.alerts, profile.transitions
+        costs = budget.cost_usd, budget.session_cost_usd_per_day, alerts.spend_usd_per_hour
+        tokens = budget.tokens, budget.unpriced_tokens, budget.session_unpriced_tokens_per_day
+        each_step = budget.duration_s or moves.tools or moves.agents or Tallies.wanted(profile)
+        return cls(
+            NEAR * _least(*costs),
+            0 if budget.fan_out else int(NEAR * _least(*tokens)),
+            int(_least(alerts.context_tokens)),
+            int(_least(budget.depth)),
+            0 if each_step or varies_by_agent else int(NEAR * _least(budget.turns)),
+        )
 
 
 class Meter:
@@ -23,6 +57,7 @@ class Meter:
         "cost_usd",
         "hour_ends",
         "hours",
+        "is_calm",
         "run_began",
         "run_start",
         "tokens",
@@ -35,6 +70,8 @@ class Meter:
         self.hours = array("d")
         """For each hour of the last day: its end, and the cost and unpriced tokens before it."""
         self.hour_ends = -_NO_LIMIT
+        self.is_calm = True
+        """As of the last Spend."""
         self.start_run()
 
     def start_run(self) -> None:
@@ -42,37 +79,29 @@ class Meter:
         self.run_began = 0.0
         self.alerted: tuple[str, ...] = ()
 
-    def add(self, spend: Spend) -> None:
+    def add(self, spend: Spend, calm: Calm) -> None:
         if spend.at >= self.hour_ends:
             self.start_hour(spend.at)
         if not self.run_began:
             self.run_began = spend.at
-        tokens = spend.input_tokens + spend.output_tokens
-        self.tokens += tokens
+        self.tokens += spend.input_tokens + spend.output_tokens
         if spend.cost_usd is None:
-            self.unpriced += tokens
-        elif spend.cost_usd > 0:
+            self.unpriced += spend.input_tokens + spend.output_tokens
+        else:
             self.cost_usd += spend.cost_usd
+        self.is_calm = (
+            self.cost_usd < calm.cost_usd
+            and self.tokens < calm.tokens
+            and spend.input_tokens < calm.input_tokens
+            and spend.depth < calm.depth
+        )
 
     def in_run(self) -> tuple[int, float | None]:
         """Tokens and cost. The cost is unknown if any price was."""
         tokens, cost_usd, unpriced = self.run_start
         return self.tokens - tokens, None if self.unpriced > unpriced else self.cost_usd - cost_usd
 
-    def is_far_from(self, budget: Budget) -> bool:
-        """A quick no for most sessions: no part is more than the whole, which is under half."""
-        cost_usd, unpriced = 2 * self.cost_usd, 2 * self.unpriced
-        return (
-            not budget.tokens
-            and cost_usd < (budget.cost_usd or _NO_LIMIT)
-            and cost_usd < (budget.session_cost_usd_per_day or _NO_LIMIT)
-            and unpriced < (budget.unpriced_tokens or _NO_LIMIT)
-            and unpriced < (budget.session_unpriced_tokens_per_day or _NO_LIMIT)
-        )
-
     def overrun(self, budget: Budget) -> str | None:
-        if self.is_far_from(budget):
-            return None
         for used, limit, sentence in self._readings(budget):
             if limit and used >= limit:
                 return sentence.format(used, limit)
@@ -187,6 +216,10 @@ class Tallies:
         if limit and _count(self.calls, tool) > limit:
             return f"{tool} was called more than {limit} times."
         return None
+
+
+def _least(*limits: float | None) -> float:
+    return min(filter(None, limits), default=sys.maxsize)
 
 
 def _count(counter: Counter[str], name: str) -> int:

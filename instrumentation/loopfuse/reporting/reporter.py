@@ -88,18 +88,16 @@ class Reporter:
         oldest = session.events - len(session.log)
         first = max(first, oldest)
         kill_switch = self._kill_switch if self._connected else None
-        return wire.Report(
+        origin = wire.Origin(
             session.scope,
             session.id,
             self._runtime.service,
             session.watch.task_type,
             kill_switch.endpoint if kill_switch else "",
             session.writer,
-            session.run,
-            first,
-            floor,
-            tuple(session.log[first - oldest :]),
         )
+        events = tuple(session.log[first - oldest :])
+        return wire.Report(origin.pack(), session.run, first, floor, events)
 
     @cached_property
     def _kill_switch(self) -> "KillSwitch | None":

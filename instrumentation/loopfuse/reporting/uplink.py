@@ -106,7 +106,7 @@ class Uplink:
         self._tracer.start_span(
             wire.REPORT,
             trace.set_span_in_context(trace.NonRecordingSpan(parent), context.Context()),
-            attributes={wire.SESSION_ID: report.session, wire.REPORT: sealed},
+            attributes={wire.SESSION_ID: report.origin().session, wire.REPORT: sealed},
         ).end()
 
 

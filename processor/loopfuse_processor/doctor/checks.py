@@ -66,7 +66,7 @@ def _path(
         yield from _not_made("callback")
         return
     try:
-        target = open_report(probe.report, keys)[0].endpoint
+        target = open_report(probe.report, keys)[0].origin().endpoint
     except Refused as refused:
         yield from _unreadable(refused)
         return

@@ -22,6 +22,7 @@ from loopfuse_processor.sessions.stops import Generations
 MAX_CIRCUITS = 5_000
 MAX_FAILING_SESSIONS = 10_000
 """Past this many in half a window, a tool's failures are counted without telling them apart."""
+_TRANSIENT = ErrorClass.TRANSIENT  # Looking a member up on its class is slow.
 
 
 @dataclass(slots=True)
@@ -62,7 +63,7 @@ class Breakers:
         for call in step.calls:
             key = (session.key[0], call.tool)
             circuit = self._circuits.get(key) or self._add(key)
-            failed = call.error is ErrorClass.TRANSIENT
+            failed = call.error is _TRANSIENT
             if circuit.open_until:
                 # A call made while it was open was refused by the app, and says nothing.
                 if writer.our_time(step.at - step.waited_s) >= circuit.open_until <= now:

@@ -18,13 +18,13 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import ResourceSpans
 
 from loopfuse_core.keys import Keyring
-from loopfuse_core.wire import SCOPE_NAME, Refused, Report, open_report
+from loopfuse_core.wire import SCOPE_NAME, Refused
 from loopfuse_processor.dialects import MARKERS
 from loopfuse_processor.receiver import schema
+from loopfuse_processor.receiver.carried import carried
 from loopfuse_processor.receiver.census import MAX_PARTS, has_too_many_parts
 from loopfuse_processor.sessions.foreign import Onlooker
-from loopfuse_processor.sessions.judge import Arrival, Judge
-from loopfuse_processor.sessions.session import MAX_NAME_CHARS
+from loopfuse_processor.sessions.judge import Judge
 from loopfuse_processor.settings import bears
 from loopfuse_processor.telemetry.metrics import Metrics
 
@@ -35,7 +35,7 @@ SLICE_S = 0.002
 RETRY_AFTER_S = 1
 _TURNS_A_PAUSE = 3
 """A request or a callback takes several turns of the loop, and should not wait a slice for each."""
-_OWN_A_STEP = 32
+_OWN_A_STEP = 64
 _OTHERS_A_STEP = 128
 _FOREIGN_A_STEP = 8
 _WARN_INTERVAL_S = 60
@@ -50,6 +50,7 @@ _ADVICE = {
 
 A = TypeVar("A")
 B = TypeVar("B")
+C = TypeVar("C")
 log = logging.getLogger(__name__)
 
 
@@ -136,10 +137,10 @@ class Intake:
                         self._note_signer(resource)
                     yield
             for scope in others:
-                take = partial(self._take_foreign, resource, scope.scope.name, arrived)
+                take = partial(self._take_foreign, resource, scope.scope.name)
                 for spans in _in_steps(scope.spans, _OTHERS_A_STEP):
                     for marked in _in_steps(self._sift(spans), _FOREIGN_A_STEP):
-                        self._each(take, marked, rejected)
+                        self._each(take, marked, arrived, rejected)
                         yield
                     yield
             yield
@@ -148,30 +149,22 @@ class Intake:
         """Whether any of them was signed."""
         self._metrics.spans["loopfuse"] += len(spans)
         # One stage at a time over all the spans: short loops stay in the CPU's caches.
-        sealed = self._each(schema.sealed_report, spans, rejected)
-        opened = self._each(self._open, sealed, rejected)
-        self._each(partial(self._judge.take, time.time()), opened, rejected)
-        return bool(opened)
+        arrivals = self._each(carried, spans, self._keys, rejected)
+        self._each(self._judge.take, arrivals, time.time(), rejected)
+        return bool(arrivals)
 
     def _each(
-        self, stage: Callable[[A], B | None], items: list[A], rejected: Counter[str]
-    ) -> list[B]:
+        self, stage: Callable[[A, B], C | None], items: list[A], given: B, rejected: Counter[str]
+    ) -> list[C]:
         """One bad span, or one fault of ours, must not cost the rest of the batch."""
         results = []
         for item in items:
             try:
-                if result := stage(item):
+                if (result := stage(item, given)) is not None:
                     results.append(result)
             except Exception as error:
                 rejected[self._cause(error)] += 1
         return results
-
-    def _open(self, found: tuple[bytes, bytes, bytes]) -> Arrival:
-        sealed, trace_id, span_id = found
-        report, key = open_report(sealed, self._keys)
-        if len(sealed) > MAX_NAME_CHARS and _longest_name(report) > MAX_NAME_CHARS:
-            raise Refused("too_large")
-        return report, key, trace_id[:16], span_id[:8]
 
     def _sift(self, spans: list[bytes]) -> list[bytes]:
         """Of other instrumentations' spans, those that may be about a model or a tool."""
@@ -181,7 +174,7 @@ class Intake:
         self._metrics.spans["other"] += len(spans) - len(marked)
         return marked
 
-    def _take_foreign(self, resource: bytes, scope: str, now: float, span: bytes) -> None:
+    def _take_foreign(self, resource: bytes, scope: str, span: bytes, now: float) -> None:
         if _instance(resource) not in self._signers:
             self._onlooker.take(_decoded(resource, scope, span), now)
 
@@ -231,11 +224,6 @@ def _in_steps(spans: Sequence[bytes], size: int) -> Iterator[Any]:
 
 def _is_marked(raw: bytes) -> bool:
     return any(schema.holds(raw, marker) for marker in MARKERS)
-
-
-def _longest_name(report: Report) -> int:
-    names = (report.scope, report.session, report.service, report.task_type, report.endpoint)
-    return max(map(len, names))
 
 
 def _instance(resource: bytes) -> int:

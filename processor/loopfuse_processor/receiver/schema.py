@@ -8,7 +8,7 @@ from typing import Any
 
 from google.protobuf import descriptor_pb2, descriptor_pool, message_factory, text_format
 
-from loopfuse_core.wire import REPORT, Refused
+from loopfuse_core.wire import Refused
 
 MAX_SPAN_BYTES = 4 * 2**20
 
@@ -40,16 +40,6 @@ _pool.Add(text_format.Parse(_SCHEMA, descriptor_pb2.FileDescriptorProto()))
 
 Request: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Request"))
 Span: Any = message_factory.GetMessageClass(_pool.FindMessageTypeByName("Span"))
-_REPORT_KEY = REPORT.encode()
-
-
-def sealed_report(raw_span: bytes) -> tuple[bytes, bytes, bytes] | None:
-    """A span's Report if it has one, and its trace id and span id."""
-    if not holds(raw_span, _REPORT_KEY):
-        return None
-    span = Span.FromString(bounded(raw_span))
-    sealed = span.attributes[REPORT].string_value
-    return (sealed, span.trace_id, span.span_id) if sealed else None
 
 
 def bounded(raw: bytes, limit: int = MAX_SPAN_BYTES) -> bytes:

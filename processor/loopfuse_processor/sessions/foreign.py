@@ -48,14 +48,14 @@ class Onlooker:
             session = self.table.live.get(key) or self.table.add(key, service, "", now)
             self.table.live.move_to_end(key)
             session.last_seen_at = now
-            session.trace_id, session.span_id = each.trace_id, each.span_id
+            session.trace = each.trace_id, each.span_id
             for event in each.events:
                 self._observe(session, event)
 
     def _observe(self, session: Session, event: Step | Spend | Opening) -> None:
         verdict = self.table.engine.observe(session.watch, event)
         if isinstance(event, Spend):
-            self.table.count_spend(session, event, session.usage)
+            session.count_spend(event, session.usage)
         elif isinstance(event, Step):
             session.run_tool_calls += len(event.calls)
         else:

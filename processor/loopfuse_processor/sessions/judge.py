@@ -5,29 +5,29 @@ Sequencer, and each event that comes out goes to the Engine. The care is all in 
 belongs to: a verdict on a run that a person has since ended must never fall on the next.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import copy
 
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 
 from loopfuse_core.keys import Key
 from loopfuse_core.step import Ending, Gap, Opening, Spend, Step, Wait
 from loopfuse_core.verdict import Action, Evidence, Verdict
-from loopfuse_core.wire import AnyEvent, Report
+from loopfuse_core.wire import AnyEvent, Origin, Refused, Report
 from loopfuse_processor.alerts import Alerts
 from loopfuse_processor.callbacks import Callbacks
 from loopfuse_processor.fleet.breaker import Breakers
 from loopfuse_processor.records import OPERATOR, Decider, SessionSummary
-from loopfuse_processor.sessions.session import MAX_WRITERS, Session, SessionKey, Writer
+from loopfuse_processor.sessions.session import MAX_NAME_CHARS, Session, SessionKey, SpanIds, Writer
 from loopfuse_processor.sessions.stops import Hold, Stops
 from loopfuse_processor.sessions.table import SessionTable
 from loopfuse_processor.telemetry.metrics import Metrics
 
-RECENT_STEP_IDS = 32
-ABSURD = 10**10
-"""Tokens or dollars, for one call."""
+RECENT_STEP_IDS = 48
+_FORGOTTEN_A_TIME = 16
 
-Arrival = tuple[Report, Key, bytes, bytes]
-"""A Report, its sender's key, and the trace id and span id of the span that carried it."""
+Arrival = tuple[tuple[Report, Key], SpanIds]
+"""A Report with its sender's key, and the span that carried it."""
 
 
 class Judge:
@@ -49,19 +49,17 @@ class Judge:
         self._waiting: dict[Writer, Session] = {}
         """Writers with events held back behind a missing one."""
 
-    def take(self, now: float, arrival: Arrival) -> None:
-        report, key, trace_id, span_id = arrival
-        name, live = (report.scope, report.session), self.table.live
-        if session := live.get(name):
-            live.move_to_end(name)
-        else:
-            session = self._meet(name, report, now)
-        session.last_seen_at, session.trace_id, session.span_id = now, trace_id, span_id
-        endpoint = None
-        if target := report.endpoint:
-            endpoint = self._callbacks.heard_from(target, report.scope, report.service, key, now)
-        writer = session.writers.get(report.writer) or self._join(session, report)
-        writer.endpoint = endpoint
+    def take(self, arrival: Arrival, now: float) -> None:
+        """Raises Refused."""
+        (report, key), trace = arrival
+        writer = self.table.writers.get(report.packed_origin) or self._join(report, key, now)
+        session, endpoint = writer.session, writer.endpoint
+        self.table.live.move_to_end(session.key)
+        session.last_seen_at, session.trace = now, trace
+        if endpoint is not None:
+            endpoint.last_seen_at = now
+            if now >= endpoint.hello_due_at:
+                writer.endpoint = self._callbacks.heard_from(report.origin(), key, now)
         self._judge(session, writer, writer.accept(report, now), now)
         if writer.waiting_since is not None:
             self._waiting[writer] = session
@@ -124,52 +122,57 @@ class Judge:
             self.table.engine.observe(session.watch, hold.verdict)
             self.table.halt(session, hold.verdict)
 
-    def _meet(self, key: SessionKey, report: Report, now: float) -> Session:
-        session = self.table.add(key, report.service, report.task_type, now)
+    def _join(self, report: Report, key: Key, now: float) -> Writer:
+        """For a writer that is new, or that has changed its kill switch."""
+        origin = report.origin()
+        if any(isinstance(name, str) and len(name) > MAX_NAME_CHARS for name in astuple(origin)):
+            raise Refused("too_large")
+        name = (origin.scope, origin.session)
+        session = self.table.live.get(name) or self._meet(name, origin, now)
+        if (writer := session.writers.get(origin.writer)) is None:
+            hold = self.stops.active(name)
+            run = hold.run if hold and hold.writer == origin.writer else 0
+            usage = self._metrics.usage(origin.service, signed=True)
+            writer = Writer(session, origin.writer, run, usage)
+        self.table.enrol(writer, report.packed_origin)
+        writer.endpoint = self._callbacks.heard_from(origin, key, now) if origin.endpoint else None
+        return writer
+
+    def _meet(self, key: SessionKey, origin: Origin, now: float) -> Session:
+        session = self.table.add(key, origin.service, origin.task_type, now)
         if hold := self.stops.holds.get(key):
             self._align(session, hold)
         return session
 
-    def _join(self, session: Session, report: Report) -> Writer:
-        if len(session.writers) >= MAX_WRITERS:
-            del session.writers[next(iter(session.writers))]
-        hold = self.stops.active(session.key)
-        run = hold.run if hold and hold.writer == report.writer else 0
-        usage = self._metrics.usage(report.service, signed=True)
-        writer = session.writers[report.writer] = Writer(report.writer, run, usage)
-        return writer
-
     def _judge(
         self, session: Session, writer: Writer, events: Sequence[AnyEvent], now: float
     ) -> None:
-        observe, watch = self.table.engine.observe, session.watch
-        for place, event in enumerate(events, 1):
+        later = iter(events)
+        for event in later:
             if type(event) is Spend:
-                spend = _credible(event)
-                verdict = observe(watch, spend)
-                self.table.count_spend(session, spend, writer.usage)
+                verdict = self.table.engine.on_spend(session.watch, event)
+                session.count_spend(event, writer.usage)
             elif type(event) is Step:
                 verdict = self._step(session, writer, event, now)
             else:
                 verdict = self._rare_event(session, writer, event)
-            if verdict:
-                self._weigh(session, writer, verdict, event, events[place:], now)
+            if verdict is not None:
+                self._weigh(session, writer, verdict, event, copy(later), now)
         if self.stops.in_force and (hold := self.stops.active(session.key)):
             self.stops.follow(hold, writer)
 
     def _step(self, session: Session, writer: Writer, step: Step, now: float) -> Verdict | None:
         if step.id > 0:
-            if len(session.writers) > 1 and session.has_step_from_another(writer, step.id):
+            if session.is_shared and session.has_step_from_another(writer, step.id):
                 return None
             writer.step_ids.append(step.id)
             if len(writer.step_ids) > RECENT_STEP_IDS:
-                del writer.step_ids[0]
-        if step.calls:
-            session.run_tool_calls += len(step.calls)
-            self._breakers.note(session, writer, step, now)
+                del writer.step_ids[:_FORGOTTEN_A_TIME]
+        session.run_tool_calls += len(step.calls)
+        self._breakers.note(session, writer, step, now)
         if session.precedes_run(writer, step.at):
             return None
-        verdict = self.table.engine.observe(session.watch, step)
+        verdict = self.table.engine.on_step(session.watch, step)
         if session.verdicts:
             self.table.count_heeded(session)
         return verdict
@@ -219,12 +222,13 @@ class Judge:
         writer: Writer,
         verdict: Verdict,
         event: AnyEvent,
-        later: Sequence[AnyEvent],
+        to_come: Iterable[AnyEvent],
         now: float,
     ) -> None:
         """Act on a verdict in the light of what else its writer is known to have done."""
         is_apps = verdict is event
         if verdict.action is Action.STOP:
+            later = list(to_come)
             opening = next((i for i, e in enumerate(later) if isinstance(e, Opening)), None)
             if not is_apps and any(map(_is_stop, later[:opening])):
                 return  # The app was first, and its own verdict is about to be recorded.
@@ -264,17 +268,6 @@ class Judge:
                 hold = self.stops.make(session.key, verdict, by, at, writer)
                 self.stops.put(hold, session.writers.values())
         self._alerts.on_session(session, verdict, by, self.stops.state(session.key))
-
-
-def _credible(spend: Spend) -> Spend:
-    """Usage is a model server's word. One absurd figure would spoil a counter for good."""
-    if (
-        0 <= spend.input_tokens < ABSURD
-        and 0 <= spend.output_tokens < ABSURD
-        and 0 <= (spend.cost_usd or 0) < ABSURD
-    ):
-        return spend
-    return replace(spend, input_tokens=0, output_tokens=0, cost_usd=None)
 
 
 def _is_stop(event: AnyEvent) -> bool:

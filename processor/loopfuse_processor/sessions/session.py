@@ -1,19 +1,18 @@
 """What the processor keeps of one live session, beside the Engine's Watch. All of it is bounded."""
 
+import struct
 from array import array
-
-from msgspec.structs import astuple
 
 from loopfuse_core.engine import Watch
 from loopfuse_core.order import Sequencer
-from loopfuse_core.step import Wait
+from loopfuse_core.step import Spend, Wait
+from loopfuse_core.timeline import Timeline
 from loopfuse_core.verdict import Verdict
 from loopfuse_processor.callbacks import Endpoint
 from loopfuse_processor.records import (
     CostPoint,
     SessionSummary,
     SessionView,
-    ShownMark,
     ShownVerdict,
     StopState,
 )
@@ -25,18 +24,27 @@ MAX_OPEN_WAITS = 256
 MAX_VERDICTS = 4
 MAX_CURVE_POINTS = 32
 
+_POINT = struct.Struct("3d")
+"""Turns, tokens and dollars."""
+_CURVE_BYTES = MAX_CURVE_POINTS * _POINT.size
+_EVERY_OTHER_POINT = struct.Struct(f"{_POINT.size}s{_POINT.size}x" * (MAX_CURVE_POINTS // 2))
+
 SessionKey = tuple[str, str]
 """A scope and an id."""
+SpanIds = tuple[bytes, bytes]
+"""A trace id and a span id."""
 
 
 class Writer(Sequencer):
     """One process's part in a session."""
 
-    __slots__ = ("endpoint", "id", "step_ids", "told", "usage", "waits")
+    __slots__ = ("endpoint", "id", "origin", "session", "step_ids", "told", "usage", "waits")
 
-    def __init__(self, id: int, run: int, usage: Usage) -> None:
+    def __init__(self, session: "Session", id: int, run: int, usage: Usage) -> None:
         super().__init__(run)
+        self.session = session
         self.id = id
+        self.origin = b""
         self.usage = usage
         self.step_ids = array("Q")
         self.waits: tuple[Wait, ...] = ()
@@ -57,7 +65,10 @@ class Session:
         "_curve",
         "_risk",
         "_risk_of",
+        "_timeline",
+        "_turns_to_point",
         "halted",
+        "is_shared",
         "key",
         "last_seen_at",
         "nudges_counted",
@@ -69,10 +80,8 @@ class Session:
         "run_tool_calls",
         "run_turns",
         "signed",
-        "span_id",
         "started_at",
-        "trace_id",
-        "turns_to_point",
+        "trace",
         "unpriced_calls",
         "usage",
         "verdicts",
@@ -83,11 +92,14 @@ class Session:
     def __init__(self, watch: Watch, usage: Usage, now: float, *, signed: bool) -> None:
         self.key: SessionKey = (watch.scope, watch.session)
         self.watch = watch
+        self._timeline = watch.timeline = Timeline()
         self.usage = usage
         self.signed = signed
         self.started_at = self.last_seen_at = now
-        self.trace_id = self.span_id = b""
+        self.trace: SpanIds = (b"", b"")
         self.writers: dict[int, Writer] = {}
+        self.is_shared = False
+        """Whether it has several writers."""
         self.verdicts: tuple[Verdict, ...] = ()
         self.halted = False
         """Whether this run has had its stop, enforced or not."""
@@ -95,25 +107,46 @@ class Session:
         self.opened_by: Writer | None = None
         self.run_started_at = self.run_last_at = self.run_ended_at = 0.0
         self.run_turns = self.run_tool_calls = self.unpriced_calls = self.nudges_counted = 0
-        self.turns_to_point = 1
-        self._curve = array("d")
+        self._turns_to_point = 1
+        self._curve = bytearray()
         self._risk = self._risk_of = 0.0
 
     def precedes_run(self, writer: Writer, at: float) -> bool:
         """Whether an event is from before this run. One writer's own order needs no clock."""
-        return writer is not self.opened_by and writer.our_time(at) < self.opened_at
+        if writer is self.opened_by or not self.opened_at:
+            return False
+        return writer.our_time(at) < self.opened_at
 
     def has_step_from_another(self, writer: Writer, step_id: int) -> bool:
         return any(step_id in each.step_ids for each in self.writers.values() if each is not writer)
 
-    def add_cost_point(self) -> None:
+    def count_spend(self, spend: Spend, usage: Usage) -> None:
+        """Call it once the Engine has seen the Spend."""
+        usage.input_tokens += spend.input_tokens
+        usage.output_tokens += spend.output_tokens
+        if spend.cost_usd is None:
+            usage.unpriced += 1
+            self.unpriced_calls += 1
+        else:
+            usage.cost_usd += spend.cost_usd
+        if not spend.is_turn:
+            return
+        self._turns_to_point -= 1
+        if not self._turns_to_point:
+            self._add_cost_point()
+        if not self.halted and spend.at >= self.run_ended_at:
+            if not self.run_turns:
+                self.run_started_at = spend.at
+            self.run_turns += 1
+            self.run_last_at = spend.at
+
+    def _add_cost_point(self) -> None:
         """When the curve is full, every other point goes, and new ones come half as often."""
         curve, watch = self._curve, self.watch
-        if len(curve) >= 3 * MAX_CURVE_POINTS:
-            kept = (curve[start : start + 3] for start in range(0, len(curve), 6))
-            curve = self._curve = sum(kept, array("d"))
-        curve.extend((watch.turns, watch.tokens, watch.cost_usd))
-        self.turns_to_point = 2 ** (watch.turns // MAX_CURVE_POINTS).bit_length()
+        if len(curve) >= _CURVE_BYTES:
+            curve = self._curve = bytearray().join(_EVERY_OTHER_POINT.unpack(curve))
+        curve += _POINT.pack(watch.turns, watch.meter.tokens, watch.meter.cost_usd)
+        self._turns_to_point = 1 << (watch.turns // MAX_CURVE_POINTS).bit_length()
 
     def urgency(self) -> tuple[float, float]:
         """For ranking. A halted session is past saving, so it goes below those that are not."""
@@ -143,13 +176,13 @@ class Session:
         )
 
     def view(self, stop: StopState | None, *, live: bool) -> SessionView:
-        watch, curve = self.watch, self._curve
+        watch = self.watch
         points = [
             CostPoint(int(turn), int(tokens), cost_usd)
-            for turn, tokens, cost_usd in zip(curve[::3], curve[1::3], curve[2::3], strict=True)
+            for turn, tokens, cost_usd in _POINT.iter_unpack(self._curve)
             if turn < watch.turns
         ]
         points.append(CostPoint(watch.turns, watch.tokens, watch.cost_usd))
-        timeline = [ShownMark(*astuple(mark)) for mark in watch.timeline()]
+        timeline = self._timeline.marks()
         verdicts = list(map(ShownVerdict.of, self.verdicts))
         return SessionView(self.summary(stop), timeline, points, verdicts, live)

@@ -5,11 +5,11 @@ from itertools import islice
 
 from loopfuse_core.engine import Engine
 from loopfuse_core.policy import Policy
-from loopfuse_core.step import Spend, Status
+from loopfuse_core.step import Status
 from loopfuse_core.verdict import Verdict
 from loopfuse_processor.records import OPERATOR
-from loopfuse_processor.sessions.session import Session, SessionKey
-from loopfuse_processor.telemetry.metrics import UNKNOWN_STATUS, Metrics, Usage
+from loopfuse_processor.sessions.session import MAX_WRITERS, Session, SessionKey, Writer
+from loopfuse_processor.telemetry.metrics import UNKNOWN_STATUS, Metrics
 
 EXPIRIES_A_TICK = 500
 """Sessions that went idle together are let go over several ticks, so that no kill waits."""
@@ -24,6 +24,8 @@ class SessionTable:
         self.engine = Engine(policy)
         self.live: OrderedDict[SessionKey, Session] = OrderedDict()
         """The one heard from longest ago comes first."""
+        self.writers: dict[bytes, Writer] = {}
+        """Of all live sessions, by packed Origin."""
         self._metrics = metrics
         self._signed = signed
         self._size = size
@@ -35,28 +37,18 @@ class SessionTable:
         usage = self._metrics.usage(service, signed=self._signed)
         usage.sessions += 1
         watch = self.engine.watch(*key, service=service, task_type=task_type)
-        session = self.live[key] = Session(watch, usage, now, signed=self._signed)
+        session = Session(watch, usage, now, signed=self._signed)
+        self.live[session.key] = session
         return session
 
-    def count_spend(self, session: Session, spend: Spend, usage: Usage) -> None:
-        """Call it once the Engine has seen the Spend."""
-        usage.input_tokens += spend.input_tokens
-        usage.output_tokens += spend.output_tokens
-        if spend.cost_usd is None:
-            usage.unpriced += 1
-            session.unpriced_calls += 1
-        else:
-            usage.cost_usd += spend.cost_usd
-        if not spend.is_turn:
-            return
-        session.turns_to_point -= 1
-        if not session.turns_to_point:
-            session.add_cost_point()
-        if not session.halted and spend.at >= session.run_ended_at:
-            if not session.run_turns:
-                session.run_started_at = spend.at
-            session.run_turns += 1
-            session.run_last_at = spend.at
+    def enrol(self, writer: Writer, origin: bytes) -> None:
+        session = writer.session
+        self.writers.pop(writer.origin, None)
+        self.writers[origin] = session.writers[writer.id] = writer
+        writer.origin = origin
+        if len(session.writers) > MAX_WRITERS:
+            del self.writers[session.writers.pop(next(iter(session.writers))).origin]
+        session.is_shared = len(session.writers) > 1
 
     def count_heeded(self, session: Session) -> None:
         self._metrics.nudges_heeded[()] += session.watch.nudges_heeded - session.nudges_counted
@@ -94,5 +86,9 @@ class SessionTable:
 
     def _drop(self, session: Session) -> None:
         del self.live[session.key]
+        for writer in session.writers.values():
+            del self.writers[writer.origin]
+        # They refer to each other, and the garbage collector seldom runs.
+        session.writers, session.opened_by = {}, None
         self.engine.forget(session.watch)
         self.end_run(session)

@@ -6,7 +6,7 @@ from itertools import product
 from string import ascii_uppercase
 from typing import NamedTuple
 
-from loopfuse_core.engine import Mark
+from loopfuse_core.timeline import Mark
 from loopfuse_core.verdict import Action, Verdict
 from loopfuse_processor.records import CostPoint
 
