@@ -58,6 +58,8 @@ def instrument(contender, library):
 def work(contender, library, pipe):
     import app_workloads
 
+    if hasattr(os, "sched_setaffinity"):  # A thread that changes core starts with cold caches.
+        os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     logging.disable()  # A peer logs each attribute that the SDK's limit drops.
     client = app_workloads.stub_client()
     flush = instrument(contender, library)

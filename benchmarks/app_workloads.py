@@ -1,6 +1,7 @@
 """The calls that `app.py` times. The client is stubbed below the point where anyone patches it."""
 
 import base64
+import functools
 import itertools
 import json
 import random
@@ -24,7 +25,9 @@ answers = []
 
 def stub_client():
     SyncAPIClient.request = lambda *args, **kwargs: answers.pop()
-    completions.maybe_transform = lambda body, kind: body
+    completions.maybe_transform = lambda body, kind: {
+        name: value for name, value in body.items() if type(value) is not openai.Omit
+    }
     return openai.OpenAI(api_key="none")
 
 
@@ -123,10 +126,11 @@ def stream_of(client, events):
     return openai.Stream(cast_to=ChatCompletionChunk, response=response, client=client)
 
 
-def langchain_agent(_):
+@functools.cache
+def built_agent():
+    """Once, as in an app. With it come the lists from which its model and its tool answer."""
     from langchain.agents import create_agent
     from langchain_core.language_models import BaseChatModel
-    from langchain_core.messages import AIMessage
     from langchain_core.outputs import ChatGeneration, ChatResult
 
     class Scripted(BaseChatModel):
@@ -136,12 +140,19 @@ def langchain_agent(_):
         def bind_tools(self, tools, **_):
             return self
 
-        def _generate(self, messages, *_, **__):
+        def _generate(self, messages, stop=None, run_manager=None, **_):
             return ChatResult(generations=[ChatGeneration(message=replies.pop())])
 
     def search(query: str) -> str:
         """Search."""
         return results.pop()
+
+    replies, results = [], []
+    return create_agent(Scripted(), [search]), replies, results
+
+
+def langchain_agent(_):
+    from langchain_core.messages import AIMessage
 
     def reply(step):
         wanted = [{"name": "search", "args": {"query": prose(40)}, "id": f"call_{next(NUMBERS)}"}]
@@ -149,9 +160,9 @@ def langchain_agent(_):
         return AIMessage(prose(80), tool_calls=wanted if step else [], usage_metadata=usage)
 
     prompts = [prose(200) for _ in range(5)]
-    replies = [reply(step) for _ in prompts for step in range(10)]
-    results = [prose(500) for _ in replies]
-    graph = create_agent(Scripted(), [search])
+    graph, replies, results = built_agent()
+    replies[:] = [reply(step) for _ in prompts for step in range(10)]
+    results[:] = [prose(500) for _ in replies]
 
     def run():
         for prompt in prompts:

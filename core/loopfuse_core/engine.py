@@ -46,7 +46,8 @@ class Engine:
         self._waits: deadlock.WaitGraph[Watch] = deadlock.WaitGraph()
 
     def watch(self, scope: str, session: str, *, service: str = "", task_type: str = "") -> Watch:
-        return Watch(scope, session, service, task_type)
+        profile, calm = self._terms(service, task_type)
+        return Watch(scope, session, service, task_type, self.policy, profile, calm)
 
     def observe(self, watch: Watch, event: AnyEvent) -> Verdict | None:
         if isinstance(event, Spend):
@@ -100,7 +101,7 @@ class Engine:
             self._follow_policy(watch)
         profile = watch.profile
         if step.agent and self.policy.profiles.agent:
-            profile, _ = self._terms(watch, step.agent)
+            profile, _ = self._terms(watch.service, watch.task_type, step.agent)
         if self._waits.by_target:
             self._waits.saw_step(watch.scope, watch.session, step.agent)
         if step.branch != RELAY_BRANCH:
@@ -187,7 +188,8 @@ class Engine:
         if wait.ended:
             self._waits.close(watch.scope, watch.session, wait.id)
         elif not watch.stopped:
-            limit_s = self._terms(watch, wait.agent)[0].budget.wait_s
+            profile, _ = self._terms(watch.service, watch.task_type, wait.agent)
+            limit_s = profile.budget.wait_s
             if ring := self._waits.open(watch, watch.scope, watch.session, wait, limit_s):
                 return self._release(watch, wait.at, wait.id, ring)
         return None
@@ -222,26 +224,24 @@ class Engine:
         return self._stop(watch, watch.profile, opening.at, MAIN_BRANCH, budget.NAME, overrun)
 
     def _follow_policy(self, watch: Watch) -> None:
-        if watch.policy:
-            watch.meter.is_calm = False  # That was by other limits.
-        watch.policy = self.policy
-        watch.profile, watch.calm = self._terms(watch, "")
+        watch.policy, watch.meter.is_calm = self.policy, False
+        watch.profile, watch.calm = self._terms(watch.service, watch.task_type)
         for branch in watch.branches.values() if watch.calm.turns else ():
             branch.tools = ()  # They will not be kept up.
 
-    def _terms(self, watch: Watch, agent: str) -> tuple[Profile, Calm]:
-        policy = self.policy
+    def _terms(self, service: str, task_type: str, agent: str = "") -> tuple[Profile, Calm]:
+        policy, names = self.policy, self.policy.profiles
         if self._cached_for is not policy:
             self._cached_terms, self._cached_for = {}, policy
         # Only names that the policy knows are kept, so the cache is as bounded as the policy.
         key = (
-            watch.service if watch.service in policy.profiles.service else "",
-            watch.task_type if watch.task_type in policy.profiles.task_type else "",
-            agent if agent in policy.profiles.agent else "",
+            service if service in names.service else "",
+            task_type if task_type in names.task_type else "",
+            agent if agent in names.agent else "",
         )
         if key not in self._cached_terms:
             profile = policy.profile(*key)
-            calm = Calm.under(profile, varies_by_agent=bool(policy.profiles.agent))
+            calm = Calm.under(profile, varies_by_agent=bool(names.agent))
             self._cached_terms[key] = profile, calm
         return self._cached_terms[key]
 

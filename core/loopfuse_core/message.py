@@ -4,6 +4,7 @@ Messages hold users' content, so they never leave the process that reads them.
 """
 
 from collections.abc import Mapping
+from types import MappingProxyType
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -16,6 +17,7 @@ _ROLES: dict[str, Role] = {
     "tool": "tool",
     "function": "tool",
 }
+_NO_FIELDS: Mapping[str, Any] = MappingProxyType({})
 
 
 class ToolCall(Struct, frozen=True):
@@ -48,12 +50,12 @@ class Message(Struct, frozen=True):
 
 def fields(source: Any) -> Mapping[str, Any]:
     """A dictionary or a client's model alike, since apps mix both in one history."""
-    if source is None or isinstance(source, dict):
-        return source or {}
+    if isinstance(source, dict):
+        return source
     # Not `getattr` for each name: a pydantic model takes microseconds to say that it lacks one.
-    own: dict[str, Any] = getattr(source, "__dict__", {})
-    extra = getattr(source, "__pydantic_extra__", None)
-    return {**own, **extra} if extra else own
+    if extra := getattr(source, "__pydantic_extra__", None):
+        return {**source.__dict__, **extra}
+    return getattr(source, "__dict__", _NO_FIELDS)
 
 
 def field(source: Any, name: str) -> Any:
@@ -66,9 +68,11 @@ def role_of(raw: Any) -> Role:
 
 def from_chat(raw: Any) -> Message:
     """Read a message in OpenAI's Chat Completions format."""
-    get = fields(raw).get
-    role, content = _ROLES.get(get("role", ""), "system"), get("content")
-    text, attachments = (content, ()) if type(content) is str else read_content(content)
+    get = (raw if type(raw) is dict else fields(raw)).get
+    role, text = _ROLES.get(get("role", ""), "system"), get("content")
+    attachments: tuple[str, ...] = ()
+    if type(text) is not str:
+        text, attachments = read_content(text)
     if role != "assistant":
         return Message(role, text, (), get("tool_call_id") or "", "", attachments)
     calls = tuple(map(_tool_call, wanted)) if (wanted := get("tool_calls")) else ()

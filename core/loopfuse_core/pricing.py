@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
@@ -29,14 +29,14 @@ class Usage(Struct, frozen=True):
     output_audio_tokens: int = 0
 
 
-class _Rates(NamedTuple):
+class _Rates(Struct):
     input: float
     output: float
     cached_input: float | None
     cache_write: float | None
 
 
-class _Listing(NamedTuple):
+class _Listing(Struct):
     price: "ModelPrice"
     tiers: list[tuple[int, _Rates]]
     """The rates for inputs longer than each size, longest first; none if rates are not all."""
@@ -58,10 +58,10 @@ class Pricer:
         at: float = 0,
     ) -> float | None:
         """Dollars, or None where the price is unknown. `at` picks among dated prices."""
-        if own := self._prices.get(model) or self._prices.get(requested_model):
+        if self._prices and (own := self._prices.get(model) or self._prices.get(requested_model)):
             return _at_rates(own, usage)
         terms = provider, api_url, service_tier, int(at // _SECONDS_AN_HOUR)
-        listing = _look_up(model, *terms) or _look_up(requested_model, *terms)
+        listing = _look_up(model, terms) or _look_up(requested_model, terms)
         if listing is None:
             return None
         if not (usage.input_audio_tokens or usage.output_audio_tokens):
@@ -73,17 +73,19 @@ class Pricer:
 
 def load_price_list() -> None:
     """The first look-up takes most of a second, which a caller may prefer to spend early."""
-    _look_up("gpt-4o", "openai", "", "", 0)
+    _look_up("gpt-4o", ("openai", "", "", 0))
 
 
 def _at_rates(rates: Price | _Rates, usage: Usage) -> float:
     read, written = usage.cache_read_tokens, usage.cache_write_tokens
-    return _PER_MILLION * (
-        max(usage.input_tokens - read - written, 0) * rates.input
-        + read * (rates.input if rates.cached_input is None else rates.cached_input)
-        + written * (rates.input if rates.cache_write is None else rates.cache_write)
-        + usage.output_tokens * rates.output
-    )
+    fresh, cost = usage.input_tokens - read - written, usage.output_tokens * rates.output
+    if fresh > 0:
+        cost += fresh * rates.input
+    if read:
+        cost += read * (rates.input if rates.cached_input is None else rates.cached_input)
+    if written:
+        cost += written * (rates.input if rates.cache_write is None else rates.cache_write)
+    return _PER_MILLION * cost
 
 
 def _in_full(price: "ModelPrice", usage: Usage) -> float | None:
@@ -107,13 +109,12 @@ def _in_full(price: "ModelPrice", usage: Usage) -> float | None:
 
 
 @lru_cache(maxsize=1024)
-def _look_up(
-    model: str, provider: str, api_url: str, service_tier: str, hour: int
-) -> _Listing | None:
+def _look_up(model: str, terms: tuple[str, str, str, int]) -> _Listing | None:
     from datetime import UTC, datetime
 
     import genai_prices
 
+    provider, api_url, service_tier, hour = terms
     # Gateways speak OpenAI's protocol for anyone's models, often as "maker/model".
     maker, _, bare = model.rpartition("/")
     guesses: list[tuple[str, dict[str, Any]]] = [

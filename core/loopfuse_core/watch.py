@@ -1,5 +1,7 @@
 """All that the Engine holds for one session. Every part of it is bounded."""
 
+from msgspec import Struct, field
+
 from loopfuse_core.branch import Branch
 from loopfuse_core.policy import Policy, Profile
 from loopfuse_core.rules.budget import NEAR, Calm, Meter, Tallies
@@ -12,46 +14,29 @@ SUSPICIOUS_RISK = 0.3
 """Reached by the third identical Step: a turn before the nudge."""
 
 
-class Watch:
+class Watch(Struct, eq=False, gc=False):
     """One session. Callers read the totals and properties; the rest is the Engine's."""
 
-    __slots__ = (
-        "__weakref__",
-        "branches",
-        "calm",
-        "meter",
-        "nudges_heeded",
-        "policy",
-        "profile",
-        "scope",
-        "service",
-        "session",
-        "steps",
-        "stopped",
-        "tallies",
-        "task_type",
-        "timeline",
-        "turns",
-        "unanswered",
-    )
-
-    def __init__(self, scope: str, session: str, service: str, task_type: str) -> None:
-        self.scope, self.session, self.service, self.task_type = scope, session, service, task_type
-        self.nudges_heeded = self.steps = 0
-        self.turns = 0
-        """Of Spends, or of Steps if those are more, as in a process that joined late."""
-        self.stopped = False
-        self.policy: Policy | None = None
-        """The one that `profile` was taken from."""
-        self.profile: Profile
-        self.calm: Calm
-        self.meter = Meter()
-        self.tallies: Tallies | None = None
-        self.branches: dict[int, Branch] = {}
-        self.unanswered: dict[int, tuple[int, Spend]] = {}
-        """By branch, the turn whose Step is still to come."""
-        self.timeline: Timeline | None = None
-        """Kept only for a caller that sets it."""
+    scope: str
+    session: str
+    service: str
+    task_type: str
+    policy: Policy
+    """The one that `profile` and `calm` were taken from."""
+    profile: Profile
+    calm: Calm
+    meter: Meter = field(default_factory=Meter)
+    turns: int = 0
+    """Of Spends, or of Steps if those are more, as in a process that joined late."""
+    steps: int = 0
+    nudges_heeded: int = 0
+    stopped: bool = False
+    tallies: Tallies | None = None
+    branches: dict[int, Branch] = {}
+    unanswered: dict[int, tuple[int, Spend]] = {}
+    """By branch, the turn whose Step is still to come."""
+    timeline: Timeline | None = None
+    """Kept only for a caller that sets it."""
 
     @property
     def tokens(self) -> int:
@@ -81,8 +66,8 @@ class Watch:
     @property
     def suspicious(self) -> bool:
         # The app asks after every event, so this builds no list.
-        if self.stopped or not self.policy:
-            return self.stopped
+        if self.stopped:
+            return True
         for branch in self.branches.values():
             if branch.risk >= SUSPICIOUS_RISK:
                 return True
@@ -109,4 +94,4 @@ class Watch:
         return branch
 
     def _budget_used(self) -> float:
-        return self.meter.share_used(self.profile.budget, self.run_turns) if self.policy else 0.0
+        return self.meter.share_used(self.profile.budget, self.run_turns)

@@ -7,12 +7,11 @@ import msgspec
 from msgspec import Struct
 from pybase64 import b64decode, b64encode_as_string
 
+from loopfuse_core import SCOPE_NAME as SCOPE_NAME
 from loopfuse_core.keys import KEY_ID_BYTES, MAC_BYTES, Key, Keyring
 from loopfuse_core.step import Ending, Gap, Opening, Spend, Step, Wait
 from loopfuse_core.verdict import Verdict
 
-SCOPE_NAME = "loopfuse"
-"""The instrumentation scope of all our spans."""
 SESSION_ID = "loopfuse.session.id"
 REPORT = "loopfuse.report"
 COST_USD = "loopfuse.cost.usd"

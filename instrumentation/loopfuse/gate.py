@@ -15,7 +15,9 @@ Only `proceed` raises. `finish` and `fail` do their work once, whichever comes f
 import time
 from itertools import islice
 from types import TracebackType
+from typing import Any
 
+from msgspec import Struct
 from opentelemetry import context, trace
 
 from loopfuse import hooks, ladder, process, replies, scope, spans
@@ -25,8 +27,9 @@ from loopfuse.partial import MAX_ATTEMPTS, Partial, Trail
 from loopfuse.request import Reply, Request
 from loopfuse.runtime import Runtime
 from loopfuse.sessions import placing
+from loopfuse.sessions.links import Turn
 from loopfuse.sessions.placing import Placed
-from loopfuse.sessions.state import Stop
+from loopfuse.sessions.state import Session, Stop
 from loopfuse_core.rules.chant import Chant
 
 
@@ -35,56 +38,61 @@ def admit(request: Request) -> "ModelCall":
     runtime = process.runtime()
     runtime.start_loading()
     with runtime.lock:
-        call = ModelCall(runtime, placing.place(runtime, request, time.time()))
-    call.note = call.tell_hooks() or call.note
+        placed = placing.place(runtime, request, time.time())
+        turn, session = placed.turn, placed.turn.session
+        note = turn.parent.note if turn.parent else None
+        call = ModelCall(runtime, placed, turn, session, note, placed.delay_s)
+        if session.held and request.is_turn:
+            ladder.count_held_turn(runtime, session)
+        if session.stop and not placed.exempt:
+            call.refusal, call.delay_s = call.refuse(session.stop)
+        elif request.is_turn:
+            scope.last_turn.set(turn)
+        runtime.reporter.introduce(session)
+    if session.notices:
+        call.note = call.tell_hooks() or note
     return call
 
 
-class ModelCall:
-    def __init__(self, runtime: Runtime, placed: Placed) -> None:
-        self._runtime, self._placed = runtime, placed
-        self.turn = turn = placed.turn
-        self.session = session = turn.session
-        self.note = turn.parent.note if turn.parent else None
-        """A nudge, for the adapter to add to the end of what is sent."""
-        self.done = False
-        self._span: trace.Span | None = None
-        self._chant: Chant | None = None
-        self._refusal: SessionStopped | None = None
-        self._delay_s = placed.delay_s
-
-        if session.held and placed.request.is_turn:
-            ladder.count_held_turn(runtime, session)
-        if session.stop and not placed.exempt:
-            self._refusal, self._delay_s = self._refuse(session.stop)
-        elif placed.request.is_turn:
-            scope.last_turn.set(turn)
-        runtime.reporter.introduce(session)
+class ModelCall(Struct, eq=False):
+    _runtime: Runtime
+    _placed: Placed
+    turn: Turn
+    session: Session
+    note: str | None
+    """A nudge, for the adapter to add to the end of what is sent."""
+    delay_s: float
+    refusal: SessionStopped | None = None
+    done: bool = False
+    _span: trace.Span | None = None
+    _chant: Chant | None = None
+    _call_token: Any = None
+    _span_token: Any = None
 
     def proceed(self) -> None:
-        if self._delay_s:
-            time.sleep(self._delay_s)
+        if self.delay_s:
+            time.sleep(self.delay_s)
         self._raise_or_start()
 
     async def proceed_async(self) -> None:
-        if self._delay_s or self._refusal:
+        if self.delay_s or self.refusal:
             import anyio
 
-            await anyio.sleep(self._delay_s)
+            await anyio.sleep(self.delay_s)
         self._raise_or_start()
 
     def __enter__(self) -> None:
         """May be entered again, as for each step of a lazy stream, but not across a yield."""
-        span_token = context.attach(trace.set_span_in_context(self._span)) if self._span else None
-        self._tokens = scope.open_call.set(self), span_token
+        self._call_token = scope.open_call.set(self)
+        if self._span is not None:
+            self._span_token = context.attach(trace.set_span_in_context(self._span))
 
     def __exit__(
         self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
-        call_token, span_token = self._tokens
-        scope.open_call.reset(call_token)
-        if span_token:
-            context.detach(span_token)
+        scope.open_call.reset(self._call_token)
+        if self._span is not None:
+            context.detach(self._span_token)
         if error is not None and not isinstance(error, StopIteration | StopAsyncIteration):
             self.fail(error)
 
@@ -102,7 +110,7 @@ class ModelCall:
         if not (stop := self.session.stop):
             return None
         with self._runtime.lock:
-            error, _ = self._refuse(stop)
+            error, _ = self.refuse(stop)
         self.tell_hooks()
         return error
 
@@ -117,7 +125,8 @@ class ModelCall:
         finally:
             if self._span:
                 self._span.end()
-        self.tell_hooks()
+        if self.session.notices:
+            self.tell_hooks()
 
     @contained
     def amend(self, reply: Reply) -> None:
@@ -148,11 +157,11 @@ class ModelCall:
         return None
 
     def _raise_or_start(self) -> None:
-        if self._refusal:
-            raise self._refusal
-        self._span = spans.start_model_span(self._runtime, self._placed.request, self.turn)
+        if self.refusal:
+            raise self.refusal
+        self._span = spans.start_model_span(self._runtime, self._placed)
 
-    def _refuse(self, stop: Stop) -> tuple[SessionStopped, float]:
+    def refuse(self, stop: Stop) -> tuple[SessionStopped, float]:
         placed, parent, now = self._placed, self.turn.parent, time.time()
         if stop.words_of_user is None and placed.request.is_turn:
             stop.words_of_user = placed.tail.last_words_of_user()

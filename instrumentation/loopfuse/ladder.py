@@ -36,7 +36,8 @@ def observe(
     """Give an event to both Engines, and act on a stop. Returns any milder verdict."""
     runtime.reporter.record(session, event)
     verdict = runtime.engine.observe(session.watch, event)
-    if urgent or verdict or session.held or session.watch.suspicious:
+    session.suspicious = session.watch.suspicious
+    if urgent or verdict or session.held or session.suspicious:
         runtime.reporter.send(session)
     if verdict is None:
         return None
@@ -55,7 +56,7 @@ def judge(runtime: Runtime, turn: Turn, step: Step, reply: Message) -> None:
     """Observe a turn's Step, and leave any nudge or block on the turn for what continues it."""
     session = turn.session
     verdict = observe(runtime, session, step)
-    if not session.watch.suspicious:
+    if not session.suspicious:
         session.guessed_openings = 0
     elif turn.parent:
         turn.blocked = turn.parent.blocked

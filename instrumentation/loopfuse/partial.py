@@ -79,7 +79,7 @@ class Trail:
 
 
 def _attempts(exchange: Exchange) -> Iterator[_Key]:
-    reply, answers = exchange
+    reply, answers = exchange.reply, exchange.answers
     if not reply.calls:
         yield "", reply.text, "\n".join(answer.text for answer in answers)
     results = {answer.call_id: answer.text for answer in answers if answer.role == "tool"}

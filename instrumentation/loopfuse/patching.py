@@ -16,6 +16,7 @@ class Patches:
         """The top-level packages patched so far."""
         self.active = True
         self._undo: list[Callable[[], object]] = []
+        """Also the wrappers' switch: wrapt passes a call straight through once it is empty."""
 
     def when_imported(self, module: str, patch: Callable[["Patches", ModuleType], None]) -> None:
         """Call `patch` now if the module is loaded, and otherwise when it is."""
@@ -30,14 +31,9 @@ class Patches:
 
     def wrap(self, owner: object, name: str, wrapper: Callable[..., Any]) -> None:
         """`wrapper` takes wrapt's (wrapped, instance, args, kwargs)."""
-
-        def while_active(wrapped: Any, instance: Any, args: Any, kwargs: Any) -> Any:
-            # Bound methods that the app or another patcher holds outlive the unwrapping.
-            if self.active:
-                return wrapper(wrapped, instance, args, kwargs)
-            return wrapped(*args, **kwargs)
-
-        ours = wrapt.wrap_function_wrapper(owner, name, while_active)
+        # Bound methods that the app or another patcher holds outlive the unwrapping.
+        switch = {"enabled": self._undo}
+        ours = wrapt.wrap_object(owner, name, wrapt.FunctionWrapper, (wrapper,), switch)
         self.on_undo(lambda: vars(owner).get(name) is ours and unwrap(owner, name))
 
     def on_undo(self, undo: Callable[[], object]) -> None:

@@ -9,9 +9,11 @@ from loopfuse.faults import warn_once
 from loopfuse.request import Reply, Request
 from loopfuse.runtime import Runtime
 from loopfuse.sessions import placing, streaks
+from loopfuse.sessions.links import Turn
 from loopfuse.sessions.matching import prompt_key, reply_keys
 from loopfuse.sessions.placing import Placed
 from loopfuse.usage import estimate, reported
+from loopfuse_core.message import Message
 from loopfuse_core.pricing import Usage
 from loopfuse_core.step import MAIN_BRANCH, Ending, Spend
 
@@ -22,25 +24,31 @@ def record(
     runtime: Runtime, placed: Placed, reply: Reply, error: BaseException | None, span: Span | None
 ) -> None:
     request, turn, now = placed.request, placed.turn, time.time()
-    session, is_turn = turn.session, request.is_turn
+    session = turn.session
     reply.usage = reported(reply)
     usage = reply.usage or estimate(request, reply, turn)
     cost = _cost(runtime, request, reply, usage, now)
     sent, got = usage.input_tokens, usage.output_tokens
+    spend = Spend(now, turn.branch, placed.depth, sent, got, cost, request.is_turn)
     with runtime.lock:
-        turn.tokens, turn.cost_usd = sent + got, cost or 0
-        session.unpriced |= cost is None
-        if is_turn and reply.choices:
+        turn.tokens = sent + got
+        if cost is None:
+            session.unpriced = True
+        else:
+            turn.cost_usd = cost
+        if request.is_turn and reply.choices:
             _remember(runtime, placed, reply, now)
-        ladder.observe(
-            runtime, session, Spend(now, turn.branch, placed.depth, sent, got, cost, is_turn)
-        )
+        ladder.observe(runtime, session, spend)
         if turn.reply and not error:
             _conclude(runtime, placed, now)
-        if span:
-            runtime.reporter.attach(session, span)
-    if span:
-        spans.describe_reply(span, reply, usage, cost, error)
+        if span is None:
+            return
+        is_recording = span.is_recording()
+        report = runtime.reporter.for_span(session, is_recording=is_recording)
+    if is_recording:
+        spans.describe_reply(span, report, reply, usage, cost)
+        if error:
+            spans.describe_error(span, error)
 
 
 def amend(runtime: Runtime, placed: Placed, reply: Reply) -> None:
@@ -79,34 +87,41 @@ def _cost(
 
 
 def _remember(runtime: Runtime, placed: Placed, reply: Reply, now: float) -> None:
-    turn, session = placed.turn, placed.turn.session
-    turn.reply, turn.ended_at, session.latest = reply.choices[0], now, turn
-    keys: set[object] = {key for choice in reply.choices for key in reply_keys(choice)}
-    if reply.id:
-        keys.add(reply.id)
-    blocked = turn.parent.blocked if turn.parent else ()
-    for call in turn.reply.calls:
-        if blocked or call.name in scope.tool_names:
-            key = runtime.reader.call_key(call.name, call.arguments)
-            keys.add(("call", key))
-            if key in blocked:
-                session.blocked_calls = [*session.blocked_calls, call][-_MAX_BLOCKED_CALLS:]
+    turn, said, newest = placed.turn, reply.choices[0], placed.tail.newest
+    turn.reply, turn.ended_at, turn.session.latest = said, now, turn
+    keys: list[object] = [reply.id] if reply.is_kept and reply.id else []
+    for choice in reply.choices:
+        keys += reply_keys(choice)
+    if said.calls:
+        keys += _call_keys(runtime, turn, said)
+    elif newest and newest.role == "user":
+        turn.prompt = len(newest.text), hash(newest.text)
+        keys.append(prompt_key(newest))
     if turn.parent and not turn.keys:
         turn.parent.children += 1
-    if not turn.reply.calls and (prompt := placed.tail.at(0)) and prompt.role == "user":
-        turn.prompt = len(prompt.text), hash(prompt.text)
-        keys.add(prompt_key(prompt))
-    runtime.links.add(turn, list(keys))
+    runtime.links.add(turn, tuple(set(keys)))
     if placed.frame.lane is not None:
         placing.join_lane(turn, placed.frame.lane)
 
 
+def _call_keys(runtime: Runtime, turn: Turn, said: Message) -> list[object]:
+    """By which a tool's run finds its turn. A call that is to be blocked is noted as well."""
+    keys: list[object] = []
+    session, blocked = turn.session, turn.parent.blocked if turn.parent else ()
+    for call in said.calls:
+        if blocked or call.name in scope.tool_names:
+            key = runtime.reader.call_key(call.name, call.arguments)
+            keys.append(("call", key))
+            if key in blocked:
+                session.blocked_calls = [*session.blocked_calls, call][-_MAX_BLOCKED_CALLS:]
+    return keys
+
+
 def _conclude(runtime: Runtime, placed: Placed, now: float) -> None:
-    turn = placed.turn
+    turn, newest = placed.turn, placed.tail.newest
     if evidence := streaks.extend(turn, placed.before, placed.request, placed.at):
         ladder.stop_for(runtime, turn, "repeat", evidence)
     # Where no block or invocation marks a run's end, an answer after tool results does.
-    newest = placed.tail.at(0)
     answered = newest and newest.role == "tool" and turn.reply and not turn.reply.calls
     if answered and turn.branch == MAIN_BRANCH and not (scope.entry.get() or placed.frame.root):
         ladder.observe(runtime, turn.session, Ending(now, ladder.status(turn.session)))

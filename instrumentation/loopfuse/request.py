@@ -33,10 +33,8 @@ class Request(Struct):
     """Where the adapter knows better than `scope.frame()`."""
     api_url: str = ""
     """Tells whose prices apply, where one client speaks to many providers."""
-
-    @property
-    def is_turn(self) -> bool:
-        return self.operation != EMBEDDINGS
+    is_turn: bool = True
+    """False for embeddings."""
 
 
 class Reply(Struct):
@@ -47,3 +45,5 @@ class Reply(Struct):
     model: str = ""
     finish_reasons: tuple[str, ...] = ()
     service_tier: str = ""
+    is_kept: bool = True
+    """The provider may keep it, so that a later request need name only its id."""

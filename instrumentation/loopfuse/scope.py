@@ -6,8 +6,6 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from opentelemetry import trace
-
 if TYPE_CHECKING:
     from loopfuse.gate import ModelCall
     from loopfuse.sessions.links import Turn
@@ -41,12 +39,10 @@ class Frame:
     agent: str = ""
     lane: str | None = None
     """Equal for calls that follow one another, and different for parallel work."""
-    visit: str = ""
-    """One run of one node. Calls in a lane continue each other only from visit to visit."""
-    depth: int = 0
-    """How many tools enclose the call."""
     task: str = ""
     """Set within one of several parallel tasks, each of which meets a stop on its own."""
+    visit: str = ""
+    """One run of one node. Calls in a lane continue each other only from visit to visit."""
 
 
 NO_FRAME = Frame()
@@ -61,19 +57,5 @@ tool_depth: ContextVar[int] = ContextVar("loopfuse.tool_depth", default=0)
 tool_names: set[str] = set()
 """Of `@loopfuse.tool` functions, whose calls are indexed so that any thread can place them."""
 
-frame_sources: list[Callable[[], Frame | None]] = []
-"""Each framework's adapter adds one, so that a bare client's call inside its run is placed."""
-
-
-def frame() -> Frame:
-    for source in frame_sources:
-        if found := source():
-            return found
-    return NO_FRAME
-
-
-def server_span() -> trace.SpanContext:
-    """Of the current span if it serves a request. Otherwise both ids are 0."""
-    span = trace.get_current_span()
-    is_server = getattr(span, "kind", None) is trace.SpanKind.SERVER
-    return span.get_span_context() if is_server else trace.INVALID_SPAN_CONTEXT
+frame: Callable[[], Frame] = lambda: NO_FRAME  # noqa: E731
+"""Of the calling code. `frameworks.invocation` puts its own here, once a framework has run."""

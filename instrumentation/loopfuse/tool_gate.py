@@ -8,11 +8,12 @@ with run:
 """
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from types import TracebackType
 from typing import Any
 
+from msgspec import Struct
 from opentelemetry import context, trace
 
 from loopfuse import advice, ladder, process, scope, spans
@@ -35,21 +36,37 @@ def admit(
     name: str, arguments: str | Mapping[str, Any], *, call_id: str = "", frame: Frame | None = None
 ) -> "ToolRun":
     runtime = process.runtime()
+    run = ToolRun(runtime, ToolCall(call_id, name, arguments), frame or scope.frame())
     with runtime.lock:
-        return ToolRun(runtime, ToolCall(call_id, name, arguments), frame or scope.frame())
+        run.decide()
+    return run
 
 
-class ToolRun:
-    def __init__(self, runtime: Runtime, call: ToolCall, frame: Frame) -> None:
-        self._runtime, self.call, self._frame = runtime, call, frame
-        self.session = placing.known_session(runtime, frame) or self._caller()
-        if self.session and self.session.latest:
-            self.session.latest.ran_tool = True
-        self._delay_s = 0.0
-        self._refusal = self._decide()
-        self._span: trace.Span | None = None
-        self.claimed = False
-        """By the `@loopfuse.tool` function that a framework's tool wraps."""
+class ToolRun(Struct, eq=False):
+    _runtime: Runtime
+    call: ToolCall
+    _frame: Frame
+    session: Session | None = None
+    claimed: bool = False
+    """By the `@loopfuse.tool` function that a framework's tool wraps."""
+    steers: Callable[[BaseException], bool] | None = None
+    """For a framework that also steers by exceptions."""
+    _refusal: Refusal | None = None
+    _delay_s: float = 0
+    _span: trace.Span | None = None
+    _tokens: tuple[Any, ...] = ()
+
+    def decide(self) -> None:
+        session = self.session = placing.known_session(self._runtime, self._frame) or self._caller()
+        if session and session.latest:
+            session.latest.ran_tool = True
+        if session and session.stop and not self._precedes_person(session):
+            self._delay_s = ladder.slow_down(session.stop, time.time())
+            self._refusal = advice.STOPPED
+        elif session and session.blocked_calls and self._take_block(session):
+            self._refusal = advice.REPEATED
+        elif self.call.name in self._runtime.breakers and self._circuit_is_open():
+            self._refusal = advice.CIRCUIT_OPEN
 
     def refuse(self) -> Refusal | None:
         """The answer to give in place of running the tool, if it is not to run."""
@@ -106,7 +123,7 @@ class ToolRun:
 
     @contained
     def _end(self, error: BaseException | None) -> None:
-        if error is not None:
+        if error is not None and not (self.steers and self.steers(error)):
             self.failed(error)
         if self._span:
             self._span.end()
@@ -124,17 +141,10 @@ class ToolRun:
         turn = self._runtime.links.only(("call", self._key(self.call)))
         return turn.session if turn else outer.session if outer else None
 
-    def _decide(self) -> Refusal | None:
-        session = self.session
-        if session and session.stop and not self._precedes_person(session):
-            self._delay_s = ladder.slow_down(session.stop, time.time())
-            return advice.STOPPED
-        if session and session.blocked_calls and self._take_block(session):
-            return advice.REPEATED
-        _, open_until = self._runtime.breakers.get(self.call.name, (None, 0))
-        if time.monotonic() < open_until and self._runtime.enforces(session, self._frame.agent):
-            return advice.CIRCUIT_OPEN
-        return None
+    def _circuit_is_open(self) -> bool:
+        _, open_until = self._runtime.breakers[self.call.name]
+        is_open = time.monotonic() < open_until
+        return is_open and self._runtime.enforces(self.session, self._frame.agent)
 
     def _precedes_person(self, session: Session) -> bool:
         """The app's own call at the start of a new request, and none that the model asked for."""
@@ -162,7 +172,7 @@ class ToolRun:
         if self._frame.agent:
             attributes[spans.AGENT_NAME] = self._frame.agent
         name = f"execute_tool {self.call.name}"
-        return self._runtime.tracer.start_span(name, attributes=attributes)
+        return self._runtime.tracer.start_span(name, context.get_current(), attributes=attributes)
 
 
 def _asks_for(reply: Message, tool: str) -> bool:

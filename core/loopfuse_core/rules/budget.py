@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
+from msgspec import Struct, field
+
 from loopfuse_core.policy import Alerts, Budget, Profile
 from loopfuse_core.step import MAIN_BRANCH, Spend, Step
 
@@ -49,35 +51,25 @@ class Calm:
         )
 
 
-class Meter:
+class Meter(Struct, eq=False, gc=False):
     """What a session has spent: in all, in this run, this hour and the last day."""
 
-    __slots__ = (
-        "alerted",
-        "cost_usd",
-        "hour_ends",
-        "hours",
-        "is_calm",
-        "run_began",
-        "run_start",
-        "tokens",
-        "unpriced",
-    )
-
-    def __init__(self) -> None:
-        self.tokens = self.unpriced = 0
-        self.cost_usd = 0.0
-        self.hours = array("d")
-        """For each hour of the last day: its end, and the cost and unpriced tokens before it."""
-        self.hour_ends = -_NO_LIMIT
-        self.is_calm = True
-        """As of the last Spend."""
-        self.start_run()
+    tokens: int = 0
+    cost_usd: float = 0.0
+    unpriced: int = 0
+    is_calm: bool = True
+    """As of the last Spend."""
+    run_start: tuple[int, float, int] = (0, 0.0, 0)
+    run_began: float = 0.0
+    alerted: tuple[str, ...] = ()
+    hour_ends: float = -_NO_LIMIT
+    hours: "array[float]" = field(default_factory=array("d").__copy__)
+    """For each hour of the last day: its end, and the cost and unpriced tokens before it."""
 
     def start_run(self) -> None:
         self.run_start = (self.tokens, self.cost_usd, self.unpriced)
         self.run_began = 0.0
-        self.alerted: tuple[str, ...] = ()
+        self.alerted = ()
 
     def add(self, spend: Spend, calm: Calm) -> None:
         if spend.at >= self.hour_ends:
@@ -129,7 +121,7 @@ class Meter:
 
     def start_hour(self, at: float) -> None:
         self.hour_ends = at + _HOUR_S
-        self.hours.extend((self.hour_ends, self.cost_usd, self.unpriced))
+        self.hours.fromlist([self.hour_ends, self.cost_usd, self.unpriced])
         while self.hours[0] < at - _DAY_S:
             del self.hours[:3]
 

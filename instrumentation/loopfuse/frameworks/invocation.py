@@ -101,7 +101,7 @@ class Invocation(Block):
     def place(self) -> Frame:
         """Of the calling code, leaving tools aside."""
         root = self.root
-        return Frame(root.entry, root.conversation, self.agent, self.lane, task=self.task)
+        return Frame(root.entry, root.conversation, self.agent, self.lane, self.task)
 
     def __enter__(self) -> None:
         self._token = _current.set(self)
@@ -132,16 +132,17 @@ def current() -> Invocation | None:
     return invocation if invocation and not invocation.root.ended else None
 
 
-@contained
-def frame() -> Frame | None:
-    invocation = current()
-    if invocation is None:
-        return None
+def _frame() -> Frame:
+    """So that any call inside a framework's run is placed in it, a bare client's too."""
+    if (invocation := current()) is None:
+        return scope.NO_FRAME
     here = invocation.place()
-    here.depth = scope.tool_depth.get()
-    if here.depth > invocation.depth:
+    if scope.tool_depth.get() > invocation.depth:
         here.lane = None  # A tool's own calls do not continue those of its caller.
     return here
+
+
+scope.frame = _frame
 
 
 def root_for(outer: Invocation | None, operation: str, name: str, conversation: str) -> Root:

@@ -1,14 +1,12 @@
 """Patches whose code is loaded, or whose target is found, only when the app first needs it."""
 
 import importlib
-import sys
 import threading
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Any
 from weakref import WeakSet
 
-from loopfuse import scope
 from loopfuse.faults import contained
 from loopfuse.patching import Patches
 
@@ -31,18 +29,6 @@ def lazy(module: str, name: str) -> Wrapper:
     return wrapper
 
 
-def add_frame_source(patches: Patches) -> None:
-    """So that a bare client's call inside a framework's run is placed in it."""
-    if _frame not in scope.frame_sources:
-        scope.frame_sources.append(_frame)
-        patches.on_undo(lambda: scope.frame_sources.remove(_frame))
-
-
-def _frame() -> scope.Frame | None:
-    find = getattr(sys.modules.get("loopfuse.frameworks.invocation"), "frame", None)
-    return find() if find else None
-
-
 class Overrides:
     """Wraps the methods that each provider's class writes for itself, as the classes turn up."""
 
@@ -51,10 +37,13 @@ class Overrides:
         self._seen: WeakSet[type] = WeakSet()
         self._wrapped: set[tuple[type, str]] = set()
         self._lock = threading.Lock()
+        self.latest: type | None = None
+        """One that is wrapped already: a quick check for the next call, which is likely its."""
 
     @contained
     def wrap(self, provider: type) -> None:
         if provider in self._seen:
+            self.latest = provider
             return
         with self._lock:
             for name, wrapper in self._wrappers.items():

@@ -4,7 +4,6 @@ There is no callback handler: one would be called for every runnable and token, 
 is sent or answer for a tool, and cannot make a span current. A few methods are wrapped instead.
 """
 
-from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
@@ -18,6 +17,7 @@ _graphs = partial(wiring.lazy, "loopfuse.langchain.graphs")
 _models = partial(wiring.lazy, "loopfuse.langchain.models")
 _tools = partial(wiring.lazy, "loopfuse.langchain.tools")
 
+_WAYS_TO_RUN = frozenset({"invoke", "ainvoke", "stream", "astream"})
 _CHAINS = {
     "langchain_core.runnables.base": ("RunnableSequence", "RunnableParallel", "RunnableLambda"),
     "langchain_core.runnables.branch": ("RunnableBranch",),
@@ -31,7 +31,6 @@ _CHAINS = {
 
 
 def install(patches: Patches) -> None:
-    wiring.add_frame_source(patches)
     patches.when_imported("langchain_core.language_models.chat_models", _patch_chat_models)
     patches.when_imported("langchain_core.language_models.llms", _patch_llms)
     patches.when_imported("langchain_core.tools.base", _patch_tools)
@@ -48,7 +47,7 @@ def _patch_chat_models(patches: Patches, module: ModuleType) -> None:
     }
     providers = Overrides(patches, base, _provider_methods() | native)
     for name, wrapper in {
-        "_convert_input": _unchanged,
+        "_convert_input": None,
         "_generate_with_cache": _models("generate_with_cache"),
         "_agenerate_with_cache": _models("generate_with_cache_async"),
     }.items():
@@ -59,7 +58,7 @@ def _patch_chat_models(patches: Patches, module: ModuleType) -> None:
 def _patch_llms(patches: Patches, module: ModuleType) -> None:
     providers = Overrides(patches, module.BaseLLM, _provider_methods())
     for name in ("_convert_input", "generate", "agenerate"):
-        patches.wrap(module.BaseLLM, name, partial(_meeting_provider, providers, _unchanged))
+        patches.wrap(module.BaseLLM, name, partial(_meeting_provider, providers, None))
 
 
 def _patch_tools(patches: Patches, module: ModuleType) -> None:
@@ -72,15 +71,14 @@ def _patch_tools(patches: Patches, module: ModuleType) -> None:
 def _patch_graphs(patches: Patches, module: ModuleType) -> None:
     from langgraph.errors import GraphInterrupt
 
-    # Every other way to run a graph goes through these two.
-    patches.wrap(module.Pregel, "stream", _graphs("stream"))
-    patches.wrap(module.Pregel, "astream", _graphs("astream"))
+    for method in _WAYS_TO_RUN:  # Every other goes through these.
+        patches.wrap(module.Pregel, method, _graphs(method))
     patches.wrap(GraphInterrupt, "__init__", _graphs("interrupted"))
 
 
 def _patch_chains(patches: Patches, module: ModuleType) -> None:
     for owner in (getattr(module, name) for name in _CHAINS[module.__name__]):
-        for method in vars(owner).keys() & {"invoke", "ainvoke", "stream", "astream"}:
+        for method in vars(owner).keys() & _WAYS_TO_RUN:
             patches.wrap(owner, method, _chains(method))
 
 
@@ -94,11 +92,8 @@ def _provider_methods() -> dict[str, Wrapper]:
 
 
 def _meeting_provider(
-    providers: Overrides, wrapper: Wrapper, wrapped: Any, model: Any, args: Any, kwargs: Any
+    providers: Overrides, wrapper: Wrapper | None, wrapped: Any, model: Any, args: Any, kwargs: Any
 ) -> Any:
-    providers.wrap(type(model))
-    return wrapper(wrapped, model, args, kwargs)
-
-
-def _unchanged(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-    return wrapped(*args, **kwargs)
+    if type(model) is not providers.latest:
+        providers.wrap(type(model))
+    return wrapper(wrapped, model, args, kwargs) if wrapper else wrapped(*args, **kwargs)

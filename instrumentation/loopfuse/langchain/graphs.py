@@ -29,8 +29,10 @@ Wrapped = Callable[..., Any]
 
 
 class _GraphRun(Invocation):
-    def __init__(self, root: Root, outer: Invocation | None, name: str) -> None:
+    def __init__(self, root: Root, outer: Invocation | None, name: str, awaited: object) -> None:
         super().__init__(root, outer, name)
+        self.awaited = awaited
+        """The graph, from the start of its `invoke` until that asks for its stream."""
         self._visit_in_lane: dict[int, str] = {}
         """By step."""
         self._run_in_lane: dict[str, str] = {}
@@ -47,12 +49,14 @@ class _GraphRun(Invocation):
             self.lane = node.lane
 
     def place(self) -> Frame:
-        here, task = super().place(), (var_child_runnable_config.get() or {}).get("metadata") or {}
-        node, here.visit = task.get("langgraph_node"), task.get("langgraph_checkpoint_ns", "")
-        if node and node not in _AGENT_NODES and "." not in node:  # Middleware is `Name.hook`.
-            here.agent = node
-        if not self._keeps_lane(task, here.visit):
-            here.lane, here.task = f"{self.lane} {here.visit}", here.visit
+        config = var_child_runnable_config.get()
+        task: Mapping[str, Any] = config.get("metadata") or {} if config else {}
+        node, visit = task.get("langgraph_node"), task.get("langgraph_checkpoint_ns", "")
+        # Middleware is `Name.hook`.
+        agent = node if node and node not in _AGENT_NODES and "." not in node else self.agent
+        here = Frame(self.root.entry, self.root.conversation, agent, self.lane, self.task, visit)
+        if not self._keeps_lane(task, visit):
+            here.lane, here.task = f"{self.lane} {visit}", visit
         return here
 
     def end(self, error: BaseException | None) -> None:
@@ -61,8 +65,8 @@ class _GraphRun(Invocation):
         super().end(error)
 
     def _keeps_lane(self, task: Mapping[str, Any], visit: str) -> bool:
-        kind, index, *_ = task.get("langgraph_path") or ("", "")
-        if kind == "__pregel_push" and index != 0:
+        path = task.get("langgraph_path")
+        if path and path[0] == "__pregel_push" and path[1] != 0:
             return False  # A first Send may be the only one, which is a handoff.
         return self._visit_in_lane.setdefault(task.get("langgraph_step", 0), visit) == visit
 
@@ -76,11 +80,26 @@ def steers(error: BaseException | None) -> bool:
     return isinstance(error, signal) and not isinstance(error, SessionStopped)
 
 
+def invoke(wrapped: Wrapped, graph: Any, args: Any, kwargs: Any) -> Any:
+    """It only reads its own stream, whose block need then not be entered for every step."""
+    begin = partial(_begin, graph, args, kwargs, awaits_stream=True)
+    return blocks.call(begin, partial(wrapped, *args, **kwargs))
+
+
+def ainvoke(wrapped: Wrapped, graph: Any, args: Any, kwargs: Any) -> Any:
+    begin = partial(_begin, graph, args, kwargs, awaits_stream=True)
+    return blocks.call_async(begin, partial(wrapped, *args, **kwargs))
+
+
 def stream(wrapped: Wrapped, graph: Any, args: Any, kwargs: Any) -> Any:
+    if _has_begun(graph):
+        return wrapped(*args, **kwargs)
     return blocks.stream(partial(_begin, graph, args, kwargs), wrapped(*args, **kwargs))
 
 
 def astream(wrapped: Wrapped, graph: Any, args: Any, kwargs: Any) -> Any:
+    if _has_begun(graph):
+        return wrapped(*args, **kwargs)
     return blocks.stream_async(partial(_begin, graph, args, kwargs), wrapped(*args, **kwargs))
 
 
@@ -92,10 +111,20 @@ def interrupted(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 @contained
-def _begin(graph: Any, args: Any, kwargs: Any) -> Invocation | None:
+def _has_begun(graph: Any) -> bool:
+    """Whether this is the stream that an `invoke` reads. A node may stream the same graph."""
+    run = invocation.current()
+    if not (isinstance(run, _GraphRun) and run.awaited is graph):
+        return False
+    run.awaited = None
+    return True
+
+
+@contained
+def _begin(graph: Any, args: Any, kwargs: Any, *, awaits_stream: bool = False) -> Invocation | None:
     if scope.open_call.get():
         return None
     name = "" if graph.name == _UNNAMED else graph.name or ""
     operation = WORKFLOW if _MODEL_NODES.isdisjoint(graph.nodes) else AGENT
     root = root_of(graph, argument(args, kwargs, 1, "config") or {}, operation, name)
-    return _GraphRun(root, invocation.current(), name)
+    return _GraphRun(root, invocation.current(), name, graph if awaits_stream else None)

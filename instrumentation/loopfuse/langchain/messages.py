@@ -6,7 +6,7 @@ from typing import Any
 from loopfuse.openai.api import text
 from loopfuse.openai.usage import read_usage
 from loopfuse.request import Reply
-from loopfuse_core.message import Failure, Message, Role, ToolCall, field, read_content, role_of
+from loopfuse_core.message import Failure, Message, Role, ToolCall, fields, read_content, role_of
 from loopfuse_core.pricing import Usage
 
 _ROLES: dict[str, Role] = {
@@ -28,6 +28,7 @@ _PARTS = {
     ("output_token_details", "audio"): "output_audio_tokens",
     ("output_token_details", "reasoning"): "reasoning_tokens",
 }
+_SIDES = frozenset(side for side, _ in _PARTS)
 _MODEL_KEYS = ("model_name", "model", "model_id")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
@@ -40,15 +41,22 @@ def newest_first(history: Sequence[Any]) -> Iterator[Message]:
 def read_message(raw: Any) -> Message:
     if isinstance(raw, str):
         return Message("user", raw)
-    role = _ROLES.get(raw.type) or role_of(raw)
+    held = raw.__dict__  # A pydantic model's attributes are slow to read, and slower to miss.
+    role, content = _ROLES.get(held["type"]) or role_of(raw), held["content"]
     if role == "assistant":
-        return Message(role, said(raw.content), _calls(raw), agent=raw.name or "")
-    content, attachments = read_content(_without_ids(raw.content))
+        calls = [
+            ToolCall(call.get("id") or "", call.get("name") or "", call.get("args") or {})
+            for call in (*held.get("tool_calls", ()), *held.get("invalid_tool_calls", ()))
+        ]
+        prose = content if type(content) is str else said(content)
+        return Message(role, prose, tuple(calls), "", held["name"] or "")
+    attachments: tuple[str, ...] = ()
+    if type(content) is not str:
+        content, attachments = read_content(_without_ids(content))
     if role != "tool":
-        return Message(role, content, attachments=attachments)
-    call_id, failed = getattr(raw, "tool_call_id", ""), getattr(raw, "status", "") == "error"
-    failure = Failure() if failed else None
-    return Message(role, content, call_id=call_id, attachments=attachments, failure=failure)
+        return Message(role, content, (), "", "", attachments)
+    failure = Failure() if held.get("status") == "error" else None
+    return Message(role, content, (), held.get("tool_call_id", ""), "", attachments, failure)
 
 
 def said(content: Any) -> str:
@@ -61,17 +69,19 @@ def said(content: Any) -> str:
 def read_result(result: Any) -> Reply:
     """Of a ChatResult, or of a plain LLM's LLMResult, which has a list for each prompt."""
     generations = [each[0] if isinstance(each, list) else each for each in result.generations]
-    messages = [getattr(each, "message", None) for each in generations]
-    choices = tuple(
-        read_message(message) if message is not None else Message("assistant", each.text)
-        for message, each in zip(messages, generations, strict=True)
-    )
+    first = generations[0]
+    message = fields(vars(first).get("message"))
     about = {
         **(result.llm_output or {}),
-        **(generations[0].generation_info or {}),
-        **(field(messages[0], "response_metadata") or {}),
+        **(first.generation_info or {}),
+        **(message.get("response_metadata") or {}),
     }
-    return reply_of(choices, [field(messages[0], "usage_metadata")], about)
+    return reply_of(tuple(map(_choice, generations)), [message.get("usage_metadata")], about)
+
+
+def _choice(generation: Any) -> Message:
+    message = vars(generation).get("message")
+    return Message("assistant", generation.text) if message is None else read_message(message)
 
 
 def reply_of(
@@ -82,7 +92,7 @@ def reply_of(
     return Reply(
         choices,
         # The provider's own counts show whether its reasoning and cached tokens are in its totals.
-        (raw_usage and read_usage(raw_usage)) or _usage([each for each in usages if each]),
+        (raw_usage and read_usage(raw_usage)) or _usage(usages),
         text(about.get("id")),
         _first_text(about, _MODEL_KEYS),
         (reason,) if reason else (),
@@ -95,18 +105,10 @@ def finish_reason(about: Mapping[str, Any]) -> str:
 
 
 def _first_text(about: Mapping[str, Any], keys: Sequence[str]) -> str:
-    for key in keys:
-        if key in about and (found := text(about[key])):
+    for found in filter(None, map(about.get, keys)):
+        if isinstance(found, str):
             return found
     return ""
-
-
-def _calls(message: Any) -> tuple[ToolCall, ...]:
-    calls = [*getattr(message, "tool_calls", ()), *getattr(message, "invalid_tool_calls", ())]
-    return tuple(
-        ToolCall(call.get("id") or "", call.get("name") or "", call.get("args") or {})
-        for call in calls
-    )
 
 
 def _without_ids(content: Any) -> Any:
@@ -116,21 +118,21 @@ def _without_ids(content: Any) -> Any:
     return [part if isinstance(part, str) else {**part, "id": ""} for part in content]
 
 
-def _usage(usages: Sequence[Mapping[str, Any]]) -> Usage | None:
+def _usage(usages: Sequence[Mapping[str, Any] | None]) -> Usage | None:
     inputs = outputs = total = 0
-    parts: dict[str, int] = dict.fromkeys(_PARTS.values(), 0)
-    for usage in usages:
+    parts: dict[str, int] = {}
+    for usage in filter(None, usages):
         inputs += usage.get("input_tokens") or 0
         outputs += usage.get("output_tokens") or 0
         total += usage.get("total_tokens") or 0
-        for side in ("input_token_details", "output_token_details"):
-            for name, count in (usage.get(side) or {}).items():
+        for side in usage.keys() & _SIDES:
+            for name, count in (usage[side] or {}).items():
                 # A service tier prefixes its name, as in `priority_cache_read`.
                 if part := _PARTS.get((side, name.removeprefix("priority_").removeprefix("flex_"))):
-                    parts[part] += count or 0
+                    parts[part] = parts.get(part, 0) + (count or 0)
     if not (inputs or outputs):
         return None
-    by_lifetime = parts.pop("by_lifetime")
-    parts["cache_write_tokens"] = parts["cache_write_tokens"] or by_lifetime
+    if (by_lifetime := parts.pop("by_lifetime", 0)) and not parts.get("cache_write_tokens"):
+        parts["cache_write_tokens"] = by_lifetime
     # Some servers leave reasoning out of the output count, but not out of the total.
     return Usage(inputs, max(outputs, total - inputs), **parts)

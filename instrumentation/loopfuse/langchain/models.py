@@ -17,9 +17,8 @@ from loopfuse import gate, scope
 from loopfuse.faults import contained
 from loopfuse.frameworks import sending
 from loopfuse.frameworks.sending import Admit, Send, Sending
-from loopfuse.frameworks.wiring import argument
 from loopfuse.langchain import chains, messages, streams
-from loopfuse.openai.api import text
+from loopfuse.openai.api import continuing, text
 from loopfuse.request import CHAT, Request
 from loopfuse.scope import Frame
 
@@ -106,16 +105,18 @@ def _admit(plain: partial[Any], model: Any, cached: bool) -> Sending | None:
 
 def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
     history = [args[0]] if isinstance(args[0], str) else args[0]
-    options = {name: value for name, value in kwargs.items() if name != "run_manager"}
-    metadata = getattr(argument(args, kwargs, 2, "run_manager"), "metadata", None) or {}
+    options = dict(kwargs)
+    manager = args[2] if len(args) > 2 else options.pop("run_manager", None)
+    metadata = getattr(manager, "metadata", None) or {}
     about = metadata if "ls_provider" in metadata else model._get_ls_params(**options)
-    attributes: dict[str, AttributeValue] = {
-        name: about[key] for key, name in _SETTINGS.items() if about.get(key) is not None
-    }
+    attributes: dict[str, AttributeValue] = {}
+    for key, name in _SETTINGS.items():
+        if about.get(key) is not None:
+            attributes[name] = about[key]
     provider, url = text(about.get("ls_provider")), _url(vars(model))
     if url:
         attributes |= _address(url)
-    return Request(
+    request = Request(
         "text_completion" if about.get("ls_model_type") == "llm" else CHAT,
         _PROVIDERS.get(provider, provider),
         text(about.get("ls_model_name")),
@@ -123,11 +124,10 @@ def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
         len(history),
         attributes,
         rest=options,
-        previous_id=text(options.get("previous_response_id")),
-        conversation=text(options.get("conversation")),
         frame=_frame(metadata),
         api_url=url,
     )
+    return continuing(request, options)
 
 
 def _url(settings: dict[str, Any]) -> str:

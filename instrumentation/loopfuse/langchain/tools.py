@@ -12,23 +12,11 @@ from loopfuse.advice import Refusal
 from loopfuse.errors import SessionStopped
 from loopfuse.faults import contained
 from loopfuse.frameworks import invocation
-from loopfuse.frameworks.blocks import Block
 from loopfuse.frameworks.wiring import argument
 from loopfuse.langchain.graphs import steers
 from loopfuse.tool_gate import ToolRun
 
 Wrapped = Callable[..., Any]
-
-
-class _Running(Block):
-    def __init__(self, run: ToolRun) -> None:
-        self._run = run
-
-    def __enter__(self) -> None:
-        self._run.__enter__()
-
-    def leave(self, error: BaseException | None) -> None:
-        self._run.__exit__(None, None if steers(error) else error, None)
 
 
 def run(wrapped: Wrapped, tool: Any, args: Any, kwargs: Any) -> Any:
@@ -37,7 +25,7 @@ def run(wrapped: Wrapped, tool: Any, args: Any, kwargs: Any) -> Any:
     if refusal := gated.refuse():
         return _answer(gated, refusal)
     try:
-        with _Running(gated):
+        with gated:
             return wrapped(*args, **kwargs)
     except SessionStopped as stop:
         if not _deferred(gated, stop):
@@ -51,7 +39,7 @@ async def run_async(wrapped: Wrapped, tool: Any, args: Any, kwargs: Any) -> Any:
     if refusal := await gated.refuse_async():
         return _answer(gated, refusal)
     try:
-        with _Running(gated):
+        with gated:
             return await wrapped(*args, **kwargs)
     except SessionStopped as stop:
         if not _deferred(gated, stop):
@@ -70,7 +58,9 @@ def handled_error(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
 def _admit(tool: Any, args: Any, kwargs: Any) -> ToolRun | None:
     given = argument(args, kwargs, 0, "tool_input")
     arguments = _from_model(tool, given) if isinstance(given, dict) else str(given)
-    return tool_gate.admit(tool.name, arguments, call_id=kwargs.get("tool_call_id") or "")
+    if gated := tool_gate.admit(tool.name, arguments, call_id=kwargs.get("tool_call_id") or ""):
+        gated.steers = steers
+    return gated
 
 
 def _from_model(tool: Any, given: dict[str, Any]) -> dict[str, Any]:

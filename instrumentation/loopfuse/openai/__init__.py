@@ -39,13 +39,14 @@ def _request(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -
     if http is None:
         return _passing(wrapped(*args, **kwargs))
     http.call.proceed()
-    with http:
-        try:
-            return http.watch(wrapped(*args, **kwargs))
-        except Exception as error:
-            if not http.withdraw_note(error):
-                raise
-        return http.watch(wrapped(*args, **kwargs))
+    with http.call:
+        while True:
+            try:
+                http.watch(result := wrapped(*args, **kwargs))
+                return result
+            except Exception as error:
+                if not http.is_worth_resending(error):
+                    raise
 
 
 async def _request_async(wrapped: Callable[..., Any], client: Any, args: Any, kwargs: Any) -> Any:
@@ -53,13 +54,14 @@ async def _request_async(wrapped: Callable[..., Any], client: Any, args: Any, kw
     if http is None:
         return _passing(await wrapped(*args, **kwargs))
     await http.call.proceed_async()
-    with http:
-        try:
-            return http.watch(await wrapped(*args, **kwargs))
-        except Exception as error:
-            if not http.withdraw_note(error):
-                raise
-        return http.watch(await wrapped(*args, **kwargs))
+    with http.call:
+        while True:
+            try:
+                http.watch(result := await wrapped(*args, **kwargs))
+                return result
+            except Exception as error:
+                if not http.is_worth_resending(error):
+                    raise
 
 
 def _passing(result: Any) -> Any:

@@ -3,13 +3,15 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, TypeVar
+from functools import partial
+from typing import Any, Protocol, TypeVar
 
 import msgspec
+from msgspec import Struct
 from opentelemetry.util.types import AttributeValue
 
 from loopfuse.openai.usage import read_usage
-from loopfuse.request import Reply, Request
+from loopfuse.request import EMBEDDINGS, Reply, Request
 from loopfuse_core.message import Message, field
 
 T = TypeVar("T")
@@ -26,9 +28,10 @@ _SETTINGS = {
     "max_completion_tokens": "gen_ai.request.max_tokens",
     "max_output_tokens": "gen_ai.request.max_tokens",
 }
+_NUMBERS, _HISTORIES = (int, float), (list, str, tuple)
 
 
-class Server(NamedTuple):
+class Server(Struct, frozen=True):
     provider: str = "openai"
     url: str = ""
     attributes: Mapping[str, AttributeValue] = {}
@@ -57,25 +60,24 @@ class Api:
 
     def request(self, body: Body, server: Server) -> Request:
         history = body.get(self.history_key)
-        if not isinstance(history, (list, str, tuple)):
+        if not isinstance(history, _HISTORIES):
             history = ()  # An iterator is the client's to drain.
         attributes = dict(server.attributes)
-        for name in body:
-            if name in _SETTINGS and isinstance(body[name], (int, float)):
+        for name in _SETTINGS.keys() & body.keys():
+            if isinstance(body[name], _NUMBERS):
                 attributes[_SETTINGS[name]] = body[name]
-        conversation = body.get("conversation")
-        return Request(
+        request = Request(
             self.operation,
             server.provider,
             text(body.get("model")),
-            lambda: self.read_history(history),
+            partial(self.read_history, history),
             1 if isinstance(history, str) else len(history),
             attributes,
             rest={**body, self.history_key: None},
-            previous_id=text(body.get("previous_response_id")),
-            conversation=text(field(conversation, "id") or conversation) if conversation else "",
             api_url=server.url,
+            is_turn=self.operation != EMBEDDINGS,
         )
+        return continuing(request, body)
 
     def with_note(self, body: Body, note: str) -> Body:
         history = body.get(self.history_key)
@@ -84,6 +86,15 @@ class Api:
         if not (self.takes_notes and isinstance(history, Sequence)):
             return body
         return {**body, self.history_key: [*history, {"role": "user", "content": note}]}
+
+
+def continuing(request: Request, body: Body) -> Request:
+    """With what the body names of a history that the provider keeps."""
+    if previous_id := body.get("previous_response_id"):
+        request.previous_id = text(previous_id)
+    if conversation := body.get("conversation"):
+        request.conversation = text(field(conversation, "id") or conversation)
+    return request
 
 
 def text(value: object) -> str:
@@ -95,10 +106,9 @@ def reply_of(
     raw: Mapping[str, Any], choices: tuple[Message, ...], finish_reasons: tuple[str, ...]
 ) -> Reply:
     get = raw.get
-    usage = read_usage(get("usage"))
     return Reply(
         choices,
-        usage,
+        read_usage(get("usage")),
         text(get("id")),
         text(get("model")),
         finish_reasons,

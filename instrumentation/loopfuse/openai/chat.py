@@ -112,12 +112,15 @@ class _StreamReader:
 
 def _read_reply(raw: Any) -> Reply:
     whole, messages, reasons = fields(raw), [], []
-    for choice in map(fields, whole.get("choices") or ()):
+    for each in whole.get("choices") or ():
+        choice = fields(each)
         message = choice.get("message") or {"role": "assistant", "content": choice.get("text")}
         messages.append(from_chat(message))
         if reason := choice.get("finish_reason"):
             reasons.append(str(reason))
-    return reply_of(whole, tuple(messages), tuple(reasons))
+    reply = reply_of(whole, tuple(messages), tuple(reasons))
+    reply.is_kept = False
+    return reply
 
 
 def _messages(history: Any) -> Iterator[Message]:

@@ -1,7 +1,8 @@
 """One HTTP call of the OpenAI client, from the gate to its reply."""
 
-from types import TracebackType
 from typing import Any
+
+from msgspec import Struct
 
 from loopfuse import gate
 from loopfuse.faults import attempt, contained
@@ -28,12 +29,17 @@ def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
     api = _APIS[path]
     body = {**options.json_data, **options.extra_json} if options.extra_json else options.json_data
     call = gate.admit(api.request(body, _server_of(client)))
-    return HttpCall(call, api, options, streamed=body.get("stream") is True) if call else None
+    if call is None:
+        return None
+    http = HttpCall(call, api, options, body.get("stream") is True)
+    if call.note or callable(getattr(options, "post_parser", None)):
+        http.prepare()
+    return http
 
 
 def _server_of(client: Any) -> Server:
     # By identity: hashing a URL costs more than reading it. The entry keeps the id from reuse.
-    url = client._base_url
+    url = client.base_url
     if known := _servers.get(id(url)):
         return known[0]
     if len(_servers) >= _MAX_SERVERS:
@@ -45,39 +51,18 @@ def _server_of(client: Any) -> Server:
     return server
 
 
-class HttpCall:
+class HttpCall(Struct):
     """The app gets the client's own objects back, whatever it asked for. We only look at them."""
 
-    def __init__(self, call: gate.ModelCall, api: Api, options: Any, *, streamed: bool) -> None:
-        self.call, self._api, self._options, self._streamed = call, api, options, streamed
-        self._without_note: tuple[Any, Any] | None = None
-        self._unparsed: Any = None
-
-    def __enter__(self) -> None:
-        self._prepare()
-        self.call.__enter__()
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        if error is not None and self._unparsed is not None:
-            self._finish(self._unparsed, error)  # Paid for, though the app's schema refused it.
-        self.call.__exit__(kind, error, traceback)
-
-    def watch(self, result: Any) -> Any:
-        self._watch(result)
-        return result
+    call: gate.ModelCall
+    _api: Api
+    _options: Any
+    _streamed: bool
+    _without_note: tuple[Any, Any] | None = None
+    _unparsed: Any = None
 
     @contained
-    def withdraw_note(self, error: Exception) -> bool:
-        """Whether to send again without the nudge: some servers refuse a user message there."""
-        if not self._without_note or not is_rejection(error):
-            return False
-        self._options.json_data, self._options.extra_json = self._without_note
-        return True
-
-    @contained
-    def _prepare(self) -> None:
+    def prepare(self) -> None:
         options = self._options
         if callable(parse := options.post_parser):
 
@@ -94,7 +79,19 @@ class HttpCall:
             )
 
     @contained
-    def _watch(self, result: Any) -> None:
+    def is_worth_resending(self, error: Exception) -> bool:
+        """It is, once, without the nudge: some servers refuse a user message there."""
+        if self._unparsed is not None:
+            self._finish(self._unparsed, error)  # Paid for, though the app's schema refused it.
+            return False
+        if not self._without_note or not is_rejection(error):
+            return False
+        self._options.json_data, self._options.extra_json = self._without_note
+        self._without_note = None
+        return True
+
+    @contained
+    def watch(self, result: Any) -> None:
         held = getattr(result, "__dict__", {})
         response = held.get("http_response") or (held.get("response") if self._streamed else None)
         if "is_stream_consumed" in held:  # The app asked for the HTTP response itself.

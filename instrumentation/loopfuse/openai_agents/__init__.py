@@ -14,7 +14,6 @@ _tools = partial(wiring.lazy, "loopfuse.openai_agents.tools")
 
 
 def install(patches: Patches) -> None:
-    wiring.add_frame_source(patches)
     patches.when_imported("agents.run", _patch_runner)
     patches.when_imported("agents.run_internal.run_loop", _patch_turns)
     patches.when_imported("agents.run_internal.tool_execution", _patch_tools)

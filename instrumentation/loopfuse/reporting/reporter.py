@@ -36,17 +36,22 @@ class Reporter:
     def attach(self, session: Session, span: Span) -> None:
         """Put the events that no span has carried yet on this one."""
         with self._runtime.lock:
-            recording = span.is_recording()
-            if recording and session.on_spans < session.events:
-                report = self._report(session, session.on_spans, floor=0)
-                span.set_attribute(
-                    wire.REPORT, wire.seal_report(report, self._runtime.keys.current)
-                )
-                session.on_spans = session.events
-            if session.shared:
-                self.send(session)
-            elif (self._spans_go_elsewhere or not recording) and self._runtime.hello_is_fresh:
-                self.send(session, soon=True)
+            sealed = self.for_span(session, is_recording=span.is_recording())
+        if sealed:
+            span.set_attribute(wire.REPORT, sealed)
+
+    def for_span(self, session: Session, *, is_recording: bool) -> str:
+        """Those events as a sealed Report, if there are any and the span will be exported."""
+        sealed = ""
+        if is_recording and session.on_spans < session.events:
+            report = self._report(session, session.on_spans, 0)
+            sealed = wire.seal_report(report, self._runtime.keys.current)
+            session.on_spans = session.events
+        if session.shared:
+            self.send(session)
+        elif (self._spans_go_elsewhere or not is_recording) and self._runtime.hello_is_fresh:
+            self.send(session, soon=True)
+        return sealed
 
     def introduce(self, session: Session) -> None:
         """Before a call: let the processor find this process, and this process's part in it."""
@@ -86,7 +91,8 @@ class Reporter:
 
     def _report(self, session: Session, first: int, floor: int) -> wire.Report:
         oldest = session.events - len(session.log)
-        first = max(first, oldest)
+        if first < oldest:
+            first = oldest
         kill_switch = self._kill_switch if self._connected else None
         origin = wire.Origin(
             session.scope,

@@ -5,13 +5,14 @@ import time
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from opentelemetry import baggage, propagate, trace
+from opentelemetry import baggage, propagate
 from opentelemetry.context import Context
 from opentelemetry.propagators.textmap import TextMapPropagator
 
-from loopfuse import process, scope
+from loopfuse import process, scope, surroundings
 from loopfuse.faults import contained
 from loopfuse.patching import Patches
+from loopfuse.surroundings import BAGGAGE_ENTRY
 
 if TYPE_CHECKING:
     from cryptography.fernet import MultiFernet
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from loopfuse.runtime import Runtime
     from loopfuse_core.keys import Keyring
 
-ENTRY = "loopfuse"
 _LIFETIME_S = 24 * 3600
 """A task may lie in a queue, but an entry that a third party has seen should not last."""
 
@@ -42,7 +42,7 @@ def install(patches: Patches) -> None:
 
 
 def inbound() -> Relay | None:
-    token = baggage.get_baggage(ENTRY)
+    token = surroundings.current().baggage
     return _open(str(token).encode(errors="replace"), process.runtime()) if token else None
 
 
@@ -69,7 +69,9 @@ class _Propagator(TextMapPropagator):
 @contained
 def _with_entry(context: Context | None) -> Context | None:
     if scope.open_call.get():
-        return baggage.remove_baggage(ENTRY, context)  # The model's provider has no use for it.
+        return baggage.remove_baggage(
+            BAGGAGE_ENTRY, context
+        )  # The model's provider has no use for it.
     frame, own, relay = scope.frame(), scope.last_turn.get(), inbound()
     if not (scope.entry.get() or frame.root or own or relay):
         return None
@@ -81,17 +83,15 @@ def _with_entry(context: Context | None) -> Context | None:
     with runtime.lock:
         session = placing.known_session(runtime, frame)
         # With no name, only a request made for a pending tool call, in that call's own trace.
-        if (
-            not session
-            and own
-            and own.trace_id == trace.get_current_span().get_span_context().trace_id
-        ):
+        if not session and own and own.trace_id and own.trace_id == surroundings.current().trace_id:
             session = placing.calling_a_tool(placing.own_turn(runtime))
     if session is None:
         return None
     depth = (relay.depth if relay and relay.session == session.id else 0) + 1
     plain = msgspec.msgpack.encode((session.scope, session.id, session.run_began_at, depth))
-    return baggage.set_baggage(ENTRY, _cipher(runtime.keys).encrypt(plain).decode(), context)
+    return baggage.set_baggage(
+        BAGGAGE_ENTRY, _cipher(runtime.keys).encrypt(plain).decode(), context
+    )
 
 
 @lru_cache(maxsize=256)

@@ -25,11 +25,11 @@ class Turn(Struct, eq=False):
     size: int
     agent: str = ""
     visit: str = ""
-    trace_id: int | None = None
+    trace_id: int = 0
     """Of the span around the call, if there is one."""
     reply: Message | None = None
     ended_at: float = 0
-    keys: list[object] = []
+    keys: tuple[object, ...] = ()
     prompt: tuple[int, int] = (0, 0)
     """The length and hash of a final user message, which a scratchpad would extend."""
     tokens: int = 0
@@ -69,15 +69,16 @@ class Links:
         self._turns: Recent[Turn, None] = Recent(MAX_TURNS, on_drop=self._unindex)
         self._stopped: Recent[Turn, None] = Recent(MAX_STOPPED_SESSIONS, on_drop=self._unindex)
 
-    def add(self, turn: Turn, keys: list[object]) -> None:
+    def add(self, turn: Turn, keys: tuple[object, ...]) -> None:
         if turn.keys:
             self._unindex(turn, None)
         turn.keys = keys
         for key in keys:
-            alike = self._by_key.setdefault(key, [])
-            alike.append(turn)
-            if len(alike) > _MAX_LOOKALIKES:
-                del alike[0]
+            if key in self._by_key:
+                self._by_key[key].append(turn)
+                del self._by_key[key][:-_MAX_LOOKALIKES]
+            else:
+                self._by_key[key] = [turn]
         self._turns.put(turn, None, turn.ended_at)
         # The parent stays, for side calls on the same history, such as a guardrail's.
         if turn.parent and turn.parent.parent:

@@ -6,6 +6,7 @@ Where that could be either of two conversations, it is neither.
 """
 
 from itertools import islice
+from operator import attrgetter
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,6 +28,7 @@ _CATCH_UP_NAMED = 32
 _MOST_ADDED_MESSAGES = 8
 _PROMPT_HEAD = 16
 _MOST_SCRATCHPADS = 8
+_id_and_name = attrgetter("id", "name")
 
 
 class Link(Struct):
@@ -37,7 +39,7 @@ class Link(Struct):
 
 def reply_keys(reply: Message) -> list[int]:
     # Not the arguments, which frameworks parse and write out again.
-    return [hash((call.id, call.name)) for call in reply.calls] or [hash(reply.text.strip())]
+    return list(map(hash, map(_id_and_name, reply.calls))) or [hash(reply.text.strip())]
 
 
 def prompt_key(prompt: Message) -> tuple[str, int]:
@@ -86,14 +88,14 @@ class Search(Struct):
             if parent := self._author_of(exchange.reply, before):
                 # An app may store a reply's parallel calls as one message each.
                 apart = len(parent.reply.calls) - len(exchange.reply.calls) if parent.reply else 0
-                for earlier, _ in islice(exchanges, max(apart, 0)):
+                for earlier, _ in islice(exchanges, apart) if apart > 0 else ():
                     if earlier.reply.calls and reply_keys(earlier.reply)[0] in parent.keys:
                         calls = earlier.reply.calls + exchange.reply.calls
                         answers = earlier.answers + exchange.answers
                         exchange = Exchange(replace(earlier.reply, calls=calls), answers)
-                return Link(
-                    parent, [Exchange(exchange.reply, exchange.answers or afterword), *unseen]
-                )
+                if not exchange.answers:
+                    exchange = Exchange(exchange.reply, afterword)
+                return Link(parent, [exchange, *unseen])
             if before == 1 and not exchange.reply.calls:
                 # The app's own words: the start of the next reply, or else the result.
                 afterword = [Message("user", exchange.reply.text)]
@@ -109,6 +111,10 @@ class Search(Struct):
         own = self.own if self.own and key in self.own.keys else None
         if not (alike or own):
             return None
+        near = own or self.within
+        has_no_rival = len(alike) == 1 and own in (None, alike[0]) and _id_of(reply)
+        if near and has_no_rival and _agree(alike[0].context, self.tail.context(before, 1)):
+            return alike[0]
         context = self.tail.context(before)
         if own and _agree(own.context, context):
             return own
@@ -118,7 +124,6 @@ class Search(Struct):
         turn = _one_conversation(alike)
         if not (turn and turn.reply) or self._is_sent_again(turn):
             return None
-        near = own or self.within
         if not reply.calls:
             return turn if near and len(reply.text) >= _DISTINCTIVE_TEXT else None
         key_of = self.reader.call_key
@@ -141,13 +146,14 @@ class Search(Struct):
 
     def _by_scratchpad(self) -> Link | None:
         """The whole run is one prompt, which grows by each reply and its result."""
-        prompt = self.tail.at(0)
+        prompt = self.tail.newest
         if not prompt or prompt.role != "user":
             return None
         if self.own and (link := _extends(self.own, prompt.text)):
             return link
         # `wait_for` and `to_thread` make each call in a context of its own.
-        alike = self.links.alike(prompt_key(prompt), self.within)[-_MOST_SCRATCHPADS:]
+        if not (alike := self.links.alike(prompt_key(prompt), self.within)[-_MOST_SCRATCHPADS:]):
+            return None
         links = [
             link for turn in alike if not turn.judged and (link := _extends(turn, prompt.text))
         ]

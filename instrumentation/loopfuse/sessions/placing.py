@@ -1,18 +1,18 @@
 """Where a model call belongs: its session, run, lane and branch."""
 
 from msgspec import Struct
-from opentelemetry import trace
 
-from loopfuse import scope
+from loopfuse import scope, surroundings
 from loopfuse.recent import Recent
 from loopfuse.request import Request
 from loopfuse.runtime import Runtime
-from loopfuse.scope import Entry, Frame
+from loopfuse.scope import Frame
 from loopfuse.sessions import baggage, runs, steps
 from loopfuse.sessions.links import Turn
 from loopfuse.sessions.matching import Link, Search
 from loopfuse.sessions.state import Session, session_id
 from loopfuse.sessions.tail import Exchange, Tail
+from loopfuse.surroundings import Surroundings
 from loopfuse_core.message import Message
 from loopfuse_core.step import MAIN_BRANCH
 
@@ -23,29 +23,31 @@ _SEQUEL_CHARACTERS = 8000
 class Placed(Struct):
     request: Request
     frame: Frame
+    around: Surroundings
     turn: Turn
     before: Turn | None
     """The last turn of this thread or task."""
     at: float
     depth: int
     tail: Tail
+    delay_s: float = 0
     exempt: bool = False
     """From its session's stop."""
-    delay_s: float = 0
 
 
 def known_session(runtime: Runtime, frame: Frame, conversation: str = "") -> Session | None:
     """The session that the surrounding code names, or that its root invocation already has."""
     entry, relay = scope.entry.get(), baggage.inbound()
     name = entry.name if entry else frame.conversation or conversation
+    if not (name or relay):
+        rooted = frame.root and frame.root.session
+        return rooted if rooted and rooted.among is runtime.sessions else None
     task_type = entry.task_type if entry else ""
     if relay and (not name or session_id(name) == relay.session):
         session = runtime.sessions.named(relay.scope, relay.session, task_type)
         runs.follow(runtime, session, relay)
-    elif name:
-        session = runtime.sessions.named(runtime.scope, session_id(name), task_type)
     else:
-        return frame.root.session if frame.root and _is_ours(frame.root, runtime) else None
+        session = runtime.sessions.named(runtime.scope, session_id(name), task_type)
     if entry:
         entry.session = session
     return session
@@ -58,19 +60,18 @@ def session_here(runtime: Runtime) -> Session | None:
 
 
 def place(runtime: Runtime, request: Request, now: float) -> Placed:
-    frame, own = request.frame or scope.frame(), own_turn(runtime)
-    tail = Tail(request.history(), thorough=bool(own and own.session.stop))
+    frame, own, around = request.frame or scope.frame(), own_turn(runtime), surroundings.current()
+    tail = Tail(request.history(), own is not None and own.session.stop is not None)
     if own and own.settle:
         own.settle()
     session = known_session(runtime, frame, request.conversation)
-    relay = baggage.inbound() if session and session.shared else None
-    hop = relay.depth if relay and session and relay.session == session.id else 0
-    depth = hop + max(frame.depth, scope.tool_depth.get())
+    hop = _hop(session) if session and session.shared else 0
+    depth = hop + scope.tool_depth.get()
     if not request.is_turn:
         session = session or calling_a_tool(own) or runtime.sessions.unnamed(runtime.scope)
         exempt = runs.precedes_person(session, frame)
         turn = Turn(session, MAIN_BRANCH, None, (), 0)
-        return Placed(request, frame, turn, own, now, depth, tail, exempt=exempt)
+        return Placed(request, frame, around, turn, own, now, depth, tail, exempt=exempt)
 
     link = Search(runtime.links, runtime.reader, request, tail, own, session).link()
     context = tail.context()
@@ -78,29 +79,40 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
     session = session or (link.parent.session if link.parent else _new(runtime, own, context, now))
     if frame.root:
         frame.root.session = session
-    link = _along_lane(link, session, frame, tail, context)
+    if frame.lane is not None:
+        link = _along_lane(link, session, frame, tail, context)
 
-    spoke = not hop and runs.person_spoke(session, frame, tail, own, now)
+    entered = not hop and runs.entered(session, frame, around.request_id, own)
+    spoke = entered and runs.person_spoke(session, tail, own, now)
     delay_s = runs.restart_delay_s(session, own, context, now) if spoke or is_new else 0
-    if spoke or runs.may_have_spoken(session, frame, tail, link, now):
+    if spoke or (session.stop and runs.may_have_spoken(session, frame, tail, link, now)):
         runs.open_run(runtime, session, now, sure=spoke)
     if not session.stop:
         if spoke and link.parent:
             link.parent.judged = True
-        elif not spoke:
+        elif link.exchanges and not spoke:
             link = steps.judge(runtime, session, link, request, now)
         if hop > session.deepest_hop:
             steps.judge_hop(runtime, session, hop, tail, now)
 
-    branch = steps.branch_for(runtime, session, link.parent, relayed=bool(hop))
-    turn = Turn(session, branch, link.parent, context, request.size, frame.agent, frame.visit)
-    turn.trace_id = trace.get_current_span().get_span_context().trace_id or None
-    return Placed(request, frame, turn, own, now, depth, tail, delay_s=delay_s)
+    branch = steps.branch_for(runtime, session, link.parent, relayed=hop > 0)
+    turn = Turn(
+        session,
+        branch,
+        link.parent,
+        context,
+        request.size,
+        frame.agent,
+        frame.visit,
+        around.trace_id,
+    )
+    return Placed(request, frame, around, turn, own, now, depth, tail, delay_s)
 
 
 def own_turn(runtime: Runtime) -> Turn | None:
     turn = scope.last_turn.get()
-    return turn if turn and _is_ours(turn, runtime) else None
+    # Context variables outlive a fork, and the Runtime does not.
+    return turn if turn and turn.session.among is runtime.sessions else None
 
 
 def join_lane(turn: Turn, lane: str) -> None:
@@ -115,10 +127,9 @@ def join_lane(turn: Turn, lane: str) -> None:
         session.lanes.put(lane, turn, turn.ended_at)
 
 
-def _is_ours(holder: Turn | Entry, runtime: Runtime) -> bool:
-    # Context variables outlive a fork, and the Runtime does not.
-    session = holder.session
-    return session is not None and runtime.sessions.get(session.scope, session.id) is session
+def _hop(session: Session) -> int:
+    relay = baggage.inbound()
+    return relay.depth if relay and relay.session == session.id else 0
 
 
 def calling_a_tool(own: Turn | None) -> Session | None:
@@ -126,9 +137,8 @@ def calling_a_tool(own: Turn | None) -> Session | None:
 
 
 def _new(runtime: Runtime, own: Turn | None, context: tuple[int, ...], now: float) -> Session:
-    stop = own.session.stop if own else None
-    in_a_row = own and stop and runs.is_hasty(stop, now)
-    if own and in_a_row and own.streak and own.context == context:
+    stop = own and own.streak and own.session.stop
+    if own and stop and runs.is_hasty(stop, now) and own.context == context:
         return own.session  # The identical request once more.
     return runtime.sessions.unnamed(runtime.scope)
 
@@ -139,7 +149,7 @@ def _along_lane(
     """In a graph, a node's call continues the last node's, even with a prompt built anew."""
     if frame.lane is None or session.lanes is None or (link.parent and not link.parent.judged):
         return link
-    before, newest = session.lanes.get(frame.lane), tail.at(0)
+    before, newest = session.lanes.get(frame.lane), tail.newest
     if not (before and before.reply and newest) or before.judged or before.visit == frame.visit:
         return link
     if before.reply.calls and before.ran_tool:

@@ -2,7 +2,7 @@
 
 import os
 
-from loopfuse import ladder, scope
+from loopfuse import ladder, scope, surroundings
 from loopfuse.runtime import Runtime
 from loopfuse.scope import Entry, Frame
 from loopfuse.sessions.baggage import Relay
@@ -19,15 +19,22 @@ _FREE_RESTARTS = 3
 _LONGEST_RESTART_DELAY_S = 30
 
 
-def person_spoke(session: Session, frame: Frame, tail: Tail, own: Turn | None, now: float) -> bool:
-    """By structure: a new way into the agent, with a user's message at the end."""
-    entered = _first_use(scope.entry.get()) | _new_server_span(session)
-    # A chain that a tool invokes is a root to its framework, but no person started it.
-    in_tool = scope.tool_depth.get() or (own and own.session is session and own.awaits_tools)
-    entered |= _first_use(frame.root) and not in_tool
-    if not entered:
-        return False
-    newest, stop = tail.at(0), session.stop
+def entered(session: Session, frame: Frame, request_id: int, own: Turn | None) -> bool:
+    """Whether this call is the first of a new way into the agent. Each way counts once."""
+    if is_new := request_id not in (0, session.server_span_id):
+        session.server_span_id = request_id
+    if (block := scope.entry.get()) and not block.used:
+        is_new |= _use(block)
+    if frame.root and not frame.root.used:
+        # A chain that a tool invokes is a root to its framework, but no person started it.
+        in_tool = scope.tool_depth.get() or (own and own.session is session and own.awaits_tools)
+        is_new |= _use(frame.root) and not in_tool
+    return is_new
+
+
+def person_spoke(session: Session, tail: Tail, own: Turn | None, now: float) -> bool:
+    """Of a call that has `entered`: whether it has a user's new message at the end."""
+    newest, stop = tail.newest, session.stop
     from_user = newest is not None and newest.role == "user"
     if not stop or stop.words_of_user is None:
         return from_user and not (stop and own and own.streak and is_hasty(stop, now))
@@ -44,7 +51,7 @@ def precedes_person(session: Session, frame: Frame) -> bool:
     if not session.stop or ladder.stopped_by_operator(session):
         return False
     unused = any(entry and not entry.used for entry in (scope.entry.get(), frame.root))
-    return unused or scope.server_span().span_id not in (0, session.server_span_id)
+    return unused or surroundings.current().request_id not in (0, session.server_span_id)
 
 
 def restart_delay_s(
@@ -55,15 +62,17 @@ def restart_delay_s(
     It may be another user with the same prompt, so it is slowed and not refused.
     """
     last = session if session.stop or not own else own.session
-    again = last.stop and is_hasty(last.stop, now) and last.first_context == context
-    session.restarts, session.first_context = last.restarts + 1 if again else 0, context
+    if not (last.stop and is_hasty(last.stop, now) and last.first_context == context):
+        session.restarts, session.first_context = 0, context
+        return 0
+    session.restarts, session.first_context = last.restarts + 1, context
     excess = session.restarts - _FREE_RESTARTS
     return min(2.0 ** min(excess, 10), _LONGEST_RESTART_DELAY_S) if excess > 0 else 0
 
 
 def may_have_spoken(session: Session, frame: Frame, tail: Tail, link: Link, now: float) -> bool:
     """A guess, for a stopped conversation that goes on with a new user message."""
-    stop, newest = session.stop, tail.at(0)
+    stop, newest = session.stop, tail.newest
     if not (stop and link.parent and newest and newest.role == "user") or frame.root:
         return False
     if tail.last_words_of_user() == stop.words_of_user:
@@ -97,19 +106,10 @@ def _forget_run(session: Session) -> None:
     session.forget_effects()
 
 
-def _first_use(entry: Entry | None) -> bool:
-    if entry is None or entry.used:
-        return False
+def _use(entry: Entry) -> bool:
     entry.used = True
     return entry.pid == os.getpid()
 
 
 def is_hasty(stop: Stop, now: float) -> bool:
     return now - stop.touched_at < PAUSE_S
-
-
-def _new_server_span(session: Session) -> bool:
-    if (span_id := scope.server_span().span_id) in (0, session.server_span_id):
-        return False
-    session.server_span_id = span_id
-    return True

@@ -46,6 +46,7 @@ class Session(Struct, eq=False, weakref=True):
     """The app gave the id, so other processes may know it too."""
     watch: Watch
     writer: int
+    among: "Sessions"
     run: int = 0
     run_began_at: float = 0
     progress: int = 0
@@ -54,6 +55,8 @@ class Session(Struct, eq=False, weakref=True):
     """Hashes of its system prompts, which are read only while it repeats without error."""
     backdrop_moves: bool = False
     unpriced: bool = False
+    suspicious: bool = False
+    """The Watch's word, as of the last event."""
 
     # Placing calls
     latest: "Turn | None" = None
@@ -136,7 +139,7 @@ class Sessions:
     def _new(self, scope: str, id: str, task_type: str, *, named: bool) -> Session:
         watch = self._engine.watch(scope, id, service=self._service, task_type=task_type)
         session = self._all[scope, id] = Session(
-            scope, id, named, watch, self._random.getrandbits(63)
+            scope, id, named, watch, self._random.getrandbits(63), self
         )
         return session
 

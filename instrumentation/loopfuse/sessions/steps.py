@@ -76,7 +76,7 @@ def _claim_branch(runtime: Runtime, turn: Turn) -> None:
 
 
 def _step(runtime: Runtime, turn: Turn, exchange: Exchange, now: float, waited_s: float) -> None:
-    session, (reply, answers) = turn.session, exchange
+    session, reply, answers = turn.session, exchange.reply, exchange.answers
     if turn.agent and not reply.agent:
         reply = replace(reply, agent=turn.agent)
     if session.failures:
@@ -100,7 +100,7 @@ def _step(runtime: Runtime, turn: Turn, exchange: Exchange, now: float, waited_s
         progress=session.progress,
     )
     ladder.judge(runtime, turn, step, reply)
-    repeats = session.backdrop_moves or session.watch.suspicious
+    repeats = session.backdrop_moves or session.suspicious
     session.repeats_without_error = repeats and not step.error
 
 
@@ -132,7 +132,7 @@ def _with_failures(session: Session, reply: Message, answers: list[Message]) -> 
 def judge_hop(runtime: Runtime, session: Session, hop: int, tail: Tail, now: float) -> None:
     """A task that services pass on makes one Step a hop, however widely a hop fans out."""
     session.deepest_hop = hop
-    if prompt := tail.at(0):
+    if prompt := tail.newest:
         task = Message("assistant", prompt.text, agent=runtime.service)
         id = runtime.reader.digest(f"{session.run_began_at} {hop}")
         step = runtime.reader.step(task, (), at=now, waited_s=0, id=id, branch=RELAY_BRANCH)

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
+from operator import attrgetter
+
+from msgspec import Struct
 
 from loopfuse_core.message import Message, answers_in
 
@@ -11,61 +13,69 @@ _CONTEXT_MESSAGES = 3
 _MAX_USER_MESSAGES = 16
 """After this many in a row, no reply of the model's is near enough to matter."""
 _MARKED_CHARACTERS = 200
+_id_of = attrgetter("id")
 
 
-class Exchange(NamedTuple):
+class Exchange(Struct, frozen=True):
     """A model's reply and what came back to it: the content of one Step."""
 
     reply: Message
     answers: list[Message]
 
 
-class Tail:
+class Tail(Struct):
     """Positions count back from 0, the newest message. System messages are passed over."""
 
-    __slots__ = ("_max_users", "_read", "_trailing", "_unread")
+    _unread: Iterator[Message]
+    _is_thorough: bool
+    """Be so after a stop, or an app that adds a message at each retry would escape."""
+    _read: list[Message] = []
+    _trailing: list[Message] = []
+    newest: Message | None = None
 
-    def __init__(self, newest_first: Iterator[Message], *, thorough: bool = False) -> None:
-        """Be `thorough` after a stop, or an app that adds a message at each retry would escape."""
-        self._max_users = math.inf if thorough else _MAX_USER_MESSAGES
-        self._read: list[Message] = []
-        self._trailing: list[Message] = []
-        self._unread = newest_first
+    def __post_init__(self) -> None:
+        self.newest = self.at(0)
 
     def at(self, position: int) -> Message | None:
         read = self._read
-        while len(read) <= position:
-            message = next(self._unread, None)
-            if message is None:
-                return None
+        if position < len(read):
+            return read[position]
+        for message in self._unread:
             if message.role != "system":
                 read.append(message)
+                if position < len(read):
+                    return message
             elif not read:
                 self._trailing.insert(0, message)
-        return read[position]
+        return None
 
-    def context(self, start: int = 0) -> tuple[int, ...]:
+    def context(self, start: int = 0, length: int = _CONTEXT_MESSAGES) -> tuple[int, ...]:
         """Marks of the few messages from `start` back."""
-        self.at(start + _CONTEXT_MESSAGES - 1)
-        return tuple(map(mark, self._read[start : start + _CONTEXT_MESSAGES]))
+        if start + length > len(self._read):
+            self.at(start + length - 1)
+        return tuple(map(mark, self._read[start : start + length]))
 
     def exchanges(self) -> Iterator[tuple[Exchange, int]]:
         """Newest first, each with the position of the message before its reply."""
         start = position = users = 0
-        while (message := self.at(position)) and users < self._max_users:
+        most_users = math.inf if self._is_thorough else _MAX_USER_MESSAGES
+        while users < most_users and (message := self.at(position)):
             position += 1
-            users += message.role == "user"
             if message.role == "assistant":
-                after = self._read[start : position - 1][::-1] + self._trailing * (not start)
-                yield Exchange(message, answers_in(after)), position
+                after = self._read[start : position - 1][::-1]
+                if self._trailing and not start:
+                    after = answers_in(after + self._trailing)
+                yield Exchange(message, after), position
                 start, users = position, 0
+            elif message.role == "user":
+                users += 1
 
     def last_words_of_user(self) -> tuple[int, ...]:
         """Marks that change when a user speaks again, and not as the agent works on."""
         position = 0
         while (message := self.at(position)) and message.role != "user":
             position += 1
-        return self.context(position)[:2]
+        return self.context(position, 2)
 
 
 def mark(message: Message) -> int:
@@ -73,4 +83,4 @@ def mark(message: Message) -> int:
     text = message.text
     if len(text) > 2 * _MARKED_CHARACTERS:
         text = f"{text[:_MARKED_CHARACTERS]}{len(text)}{text[-_MARKED_CHARACTERS:]}"
-    return hash((text, message.call_id, *[call.id for call in message.calls]))
+    return hash((text, message.call_id, *map(_id_of, message.calls)))

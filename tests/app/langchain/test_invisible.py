@@ -42,9 +42,9 @@ def test_each_path_is_the_same_with_and_without_us(name, fails, model, provider,
 
 HOOKS = [
     (process, "runtime"),
-    (gate.ModelCall, "__init__"),
+    (gate, "ModelCall"),
     (ladder, "observe"),
-    (tool_gate.ToolRun, "__init__"),
+    (tool_gate.ToolRun, "decide"),
     (wiring.importlib, "import_module"),
     (invocation, "root_for"),
     (invocation.Root, "__init__"),
@@ -173,8 +173,6 @@ def test_nothing_is_patched_after_uninstrument(provider):
     from langgraph.errors import GraphInterrupt
     from langgraph.pregel import Pregel
 
-    from loopfuse import scope
-
     owners = Scripted, BaseChatModel, RunnableSequence, base, base.BaseTool, Pregel, GraphInterrupt
 
     def wrapped():
@@ -184,7 +182,7 @@ def test_nothing_is_patched_after_uninstrument(provider):
     with testing.watching(tracer_provider=provider):
         agent(Scripted(script=paths.script), [list_rows]).invoke(ASK)
         assert wrapped()
-    assert wrapped() == scope.frame_sources == []
+    assert wrapped() == []
 
 
 WITHOUT_OPENAI = """
