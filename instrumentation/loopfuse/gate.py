@@ -149,7 +149,7 @@ class ModelCall(Struct, eq=False):
         if not self.session.notices:
             return None
         with self._runtime.lock:
-            notices, self.session.notices = self.session.notices, []
+            notices, self.session.notices = self.session.notices, ()
         note = hooks.tell(notices)
         if note and self.note and self.turn.parent:
             self.turn.parent.note = note

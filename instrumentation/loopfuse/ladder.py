@@ -42,7 +42,7 @@ def observe(
     if verdict is None:
         return None
     if verdict.action is not Action.STOP:
-        session.notices.append(Notice.of(session.id, verdict, EMBEDDED))
+        session.notices += (Notice.of(session.id, verdict, EMBEDDED),)
         return verdict
     waits = runtime.hello_is_fresh and verdict.enforced and not session.guessed_openings
     if waits and verdict.rule not in _NEVER_HELD:
@@ -85,7 +85,7 @@ def stop_here(runtime: Runtime, session: Session, verdict: Verdict) -> None:
     if verdict.enforced:
         stop(runtime, session, verdict, EMBEDDED)
     else:
-        session.notices.append(Notice.of(session.id, verdict, EMBEDDED))
+        session.notices += (Notice.of(session.id, verdict, EMBEDDED),)
         logger.warning("loopfuse: would stop session %r: %r", session.id, str(verdict.evidence))
 
 
@@ -130,7 +130,7 @@ def refuse(
     verdict = stop.verdict
     if not stop.announced:
         stop.announced = True
-        session.notices.append(Notice.of(session.id, verdict, stop.decided_by, partial))
+        session.notices += (Notice.of(session.id, verdict, stop.decided_by, partial),)
     error = stop_type()(session.id, verdict.rule, stop.decided_by, verdict.evidence, partial)
     if task and stop.refusals and task not in stop.tasks_told and len(stop.tasks_told) < _MAX_TASKS:
         stop.tasks_told.add(task)  # A wide fan-out that is winding down is not spinning.

@@ -113,7 +113,7 @@ def _call_keys(runtime: Runtime, turn: Turn, said: Message) -> list[object]:
             key = runtime.reader.call_key(call.name, call.arguments)
             keys.append(("call", key))
             if key in blocked:
-                session.blocked_calls = [*session.blocked_calls, call][-_MAX_BLOCKED_CALLS:]
+                session.blocked_calls = (*session.blocked_calls, call)[-_MAX_BLOCKED_CALLS:]
     return keys
 
 

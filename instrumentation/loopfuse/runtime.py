@@ -49,16 +49,16 @@ class Runtime:
         self.waits: dict[int, Waiting] = {}
         self.wait_timer: threading.Thread | None = None
         self.breakers: dict[str, tuple[Breaker, float]] = {}
-        self._hello_at = -float("inf")
+        self.hello_fades_at = -float("inf")
         self._loader: threading.Thread | None = None
 
     @property
     def hello_is_fresh(self) -> bool:
-        return time.monotonic() - self._hello_at < wire.HELLO_FRESH_S
+        return time.monotonic() < self.hello_fades_at
 
     def greeted(self, hello: wire.Hello) -> None:
         """Follow the processor's policy, except where this app has settings of its own."""
-        self._hello_at = time.monotonic()
+        self.hello_fades_at = time.monotonic() + wire.HELLO_FRESH_S
         if self.setup.policy or os.environ.get("LOOPFUSE_POLICY"):
             return
         policy = Policy.from_dict(hello.policy)

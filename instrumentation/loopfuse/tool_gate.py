@@ -153,10 +153,11 @@ class ToolRun(Struct, eq=False):
         return not asked and runs.precedes_person(session, self._frame)
 
     def _take_block(self, session: Session) -> bool:
-        for blocked in session.blocked_calls:
+        calls = session.blocked_calls
+        for index, blocked in enumerate(calls):
             same_id = not self.call.id or blocked.id == self.call.id
             if same_id and self._key(blocked) == self._key(self.call):
-                session.blocked_calls.remove(blocked)
+                session.blocked_calls = calls[:index] + calls[index + 1 :]
                 return True
         return False
 

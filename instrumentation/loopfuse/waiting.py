@@ -133,7 +133,7 @@ class Waiting(EitherWith):
             return None
         with self._runtime.lock:
             error, delay_s = ladder.refuse(session, session.stop, time.time(), Partial())
-            notices, session.notices = session.notices, []
+            notices, session.notices = session.notices, ()
         hooks.tell(notices)
         time.sleep(min(delay_s, _POLL_S))  # A retry loop must not spin, nor hold an event loop up.
         return error

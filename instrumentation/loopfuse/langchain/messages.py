@@ -1,12 +1,13 @@
 """Reading LangChain's messages, results and usage."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from operator import attrgetter
 from typing import Any
 
 from loopfuse.openai.api import text
 from loopfuse.openai.usage import read_usage
 from loopfuse.request import Reply
-from loopfuse_core.message import Failure, Message, Role, ToolCall, fields, read_content, role_of
+from loopfuse_core.message import Failure, Message, Role, ToolCall, read_content, role_of
 from loopfuse_core.pricing import Usage
 
 _ROLES: dict[str, Role] = {
@@ -29,6 +30,7 @@ _PARTS = {
     ("output_token_details", "reasoning"): "reasoning_tokens",
 }
 _SIDES = frozenset(side for side, _ in _PARTS)
+_message_of = attrgetter("message")
 _MODEL_KEYS = ("model_name", "model", "model_id")
 _FINISH_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason")
 
@@ -68,20 +70,18 @@ def said(content: Any) -> str:
 
 def read_result(result: Any) -> Reply:
     """Of a ChatResult, or of a plain LLM's LLMResult, which has a list for each prompt."""
-    generations = [each[0] if isinstance(each, list) else each for each in result.generations]
-    first = generations[0]
-    message = fields(vars(first).get("message"))
-    about = {
-        **(result.llm_output or {}),
-        **(first.generation_info or {}),
-        **(message.get("response_metadata") or {}),
-    }
-    return reply_of(tuple(map(_choice, generations)), [message.get("usage_metadata")], about)
+    generations = result.generations
+    if isinstance(generations[0], list):
+        texts = tuple(Message("assistant", each[0].text) for each in generations)
+        return reply_of(texts, (), _about(result, generations[0][0]))
+    first = generations[0].message
+    about = _about(result, generations[0]) | first.response_metadata
+    choices = tuple(map(read_message, map(_message_of, generations)))
+    return reply_of(choices, (vars(first).get("usage_metadata"),), about)
 
 
-def _choice(generation: Any) -> Message:
-    message = vars(generation).get("message")
-    return Message("assistant", generation.text) if message is None else read_message(message)
+def _about(result: Any, generation: Any) -> dict[str, Any]:
+    return {**(result.llm_output or {}), **(generation.generation_info or {})}
 
 
 def reply_of(

@@ -3,6 +3,8 @@
 from typing import Any
 
 from msgspec import Struct
+from openai import AsyncOpenAI, OpenAI
+from openai._base_client import BaseClient
 
 from loopfuse import gate
 from loopfuse.faults import attempt, contained
@@ -19,6 +21,9 @@ _APIS = {
     "/responses": responses.RESPONSES,
 }
 
+_PLAIN_CLIENTS = (OpenAI, AsyncOpenAI)
+_stored_url = vars(BaseClient)["base_url"].fget
+"""Their own property returns the same, but runs an import on the way."""
 _MAX_SERVERS = 256
 _servers: dict[int, tuple[Server, object]] = {}
 
@@ -38,8 +43,8 @@ def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
 
 
 def _server_of(client: Any) -> Server:
+    url = _stored_url(client) if type(client) in _PLAIN_CLIENTS else client.base_url
     # By identity: hashing a URL costs more than reading it. The entry keeps the id from reuse.
-    url = client.base_url
     if known := _servers.get(id(url)):
         return known[0]
     if len(_servers) >= _MAX_SERVERS:

@@ -25,7 +25,7 @@ class Reporter:
         self._runtime = runtime
         self._connected = runtime.setup.connect
         self._spans_go_elsewhere = bool(os.environ.get("LOOPFUSE_PROCESSOR"))
-        self._asked_for_hello_at = -float("inf")
+        self._ask_for_hello_at = -float("inf")
 
     def record(self, session: Session, event: wire.AnyEvent) -> None:
         session.log.append(event)
@@ -55,13 +55,14 @@ class Reporter:
 
     def introduce(self, session: Session) -> None:
         """Before a call: let the processor find this process, and this process's part in it."""
-        if self._runtime.hello_is_fresh:
+        now = time.monotonic()
+        if now < self._runtime.hello_fades_at:
             if session.shared:
                 self.send(session)
             elif session.named and not session.latest:
                 self.send(session, soon=True, even_if_empty=True)
-        elif time.monotonic() - self._asked_for_hello_at > wire.HELLO_FRESH_S:
-            self._asked_for_hello_at = time.monotonic()
+        elif now > self._ask_for_hello_at:
+            self._ask_for_hello_at = now + wire.HELLO_FRESH_S
             self.send(session, even_if_empty=True)
 
     def send(self, session: Session, *, soon: bool = False, even_if_empty: bool = False) -> None:
@@ -93,17 +94,21 @@ class Reporter:
         oldest = session.events - len(session.log)
         if first < oldest:
             first = oldest
+        events = tuple(session.log[first - oldest :])
+        origin = session.origin or self._origin_of(session)
+        return wire.Report(origin, session.run, first, floor, events)
+
+    def _origin_of(self, session: Session) -> bytes:
         kill_switch = self._kill_switch if self._connected else None
-        origin = wire.Origin(
+        session.origin = wire.Origin(
             session.scope,
             session.id,
             self._runtime.service,
             session.watch.task_type,
             kill_switch.endpoint if kill_switch else "",
             session.writer,
-        )
-        events = tuple(session.log[first - oldest :])
-        return wire.Report(origin.pack(), session.run, first, floor, events)
+        ).pack()
+        return session.origin
 
     @cached_property
     def _kill_switch(self) -> "KillSwitch | None":

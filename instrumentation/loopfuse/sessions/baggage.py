@@ -69,9 +69,8 @@ class _Propagator(TextMapPropagator):
 @contained
 def _with_entry(context: Context | None) -> Context | None:
     if scope.open_call.get():
-        return baggage.remove_baggage(
-            BAGGAGE_ENTRY, context
-        )  # The model's provider has no use for it.
+        # The model's provider has no use for it.
+        return baggage.remove_baggage(BAGGAGE_ENTRY, context)
     frame, own, relay = scope.frame(), scope.last_turn.get(), inbound()
     if not (scope.entry.get() or frame.root or own or relay):
         return None
@@ -89,9 +88,8 @@ def _with_entry(context: Context | None) -> Context | None:
         return None
     depth = (relay.depth if relay and relay.session == session.id else 0) + 1
     plain = msgspec.msgpack.encode((session.scope, session.id, session.run_began_at, depth))
-    return baggage.set_baggage(
-        BAGGAGE_ENTRY, _cipher(runtime.keys).encrypt(plain).decode(), context
-    )
+    token = _cipher(runtime.keys).encrypt(plain).decode()
+    return baggage.set_baggage(BAGGAGE_ENTRY, token, context)
 
 
 @lru_cache(maxsize=256)

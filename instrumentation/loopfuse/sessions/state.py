@@ -81,11 +81,11 @@ class Session(Struct, eq=False, weakref=True):
     fed_by_user: bool = False
     """Its latest results came back as user messages, which are then no sign of a person."""
     heeded_before_nudge: int | None = None
-    notices: list["Notice"] = []
+    notices: tuple["Notice", ...] = ()
     trail: "Trail | None" = None
 
     # Tools
-    blocked_calls: list[ToolCall] = []
+    blocked_calls: tuple[ToolCall, ...] = ()
     failures: dict[str, Failure] = {}
     """By call id or tool name, until the result shows in a request."""
     effects: dict[str, "Future[Any]"] = {}
@@ -93,6 +93,7 @@ class Session(Struct, eq=False, weakref=True):
     effects_epoch: int = 0
 
     # Reporting
+    origin: bytes = b""
     log: list[AnyEvent] = []
     events: int = 0
     on_spans: int = 0
@@ -103,7 +104,7 @@ class Session(Struct, eq=False, weakref=True):
         self.run += 1
         self.run_began_at = at
         self.stop = self.held = self.heeded_before_nudge = None
-        self.blocked_calls = []
+        self.blocked_calls = ()
 
     def forget_effects(self) -> None:
         self.effects = {}

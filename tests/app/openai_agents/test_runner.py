@@ -321,7 +321,7 @@ def test_each_path_is_the_same_with_and_without_us(way, api, script, make, model
 
 HOOKS = [
     (process, "runtime"),
-    (tool_gate.ToolRun, "__init__"),
+    (tool_gate.ToolRun, "decide"),
     (wiring.importlib, "import_module"),
     (invocation, "root_for"),
     (invocation.Root, "_report"),
