@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import grpc
 from msgspec.structs import replace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from loopfuse_core import wire
 from loopfuse_processor.receiver import schema
@@ -20,7 +21,7 @@ RUN_TURNS = 100
 EXPORT = "/opentelemetry.proto.collector.trace.v1.TraceService/Export"
 
 _SESSION = {wire.SESSION_ID: "0123456789abcdef", "gen_ai.conversation.id": "0123456789abcdef"}
-_MODEL = _SESSION | {
+_REQUEST = _SESSION | {
     "gen_ai.operation.name": "chat",
     "gen_ai.provider.name": "openai",
     "gen_ai.agent.name": "support",
@@ -28,6 +29,8 @@ _MODEL = _SESSION | {
     "gen_ai.request.temperature": 0.2,
     "server.address": "api.openai.com",
     "server.port": 443,
+}
+_RESPONSE = {
     "gen_ai.response.id": "chatcmpl-B9MBs8CjcvOU2jLn4n570S5qMJKcT",
     "gen_ai.response.model": "gpt-4o-2024-08-06",
     "gen_ai.response.finish_reasons": "tool_calls",
@@ -62,9 +65,10 @@ _HTTP = {
     "thread.name": "worker-3",
     "code.function.name": "shop.views.order",
 }
-_MODEL_SPAN, _TOOL_SPAN, _HTTP_SPAN = (
-    traffic.span(each).SerializeToString() for each in (_MODEL, _TOOL, _HTTP)
+_BEFORE_REPORT, _TOOL_SPAN, _HTTP_SPAN = (
+    traffic.span(each).SerializeToString() for each in (_REQUEST, _TOOL, _HTTP)
 )
+_AFTER_REPORT = Span(attributes=traffic.pairs(_RESPONSE)).SerializeToString()
 _RESOURCE = Resource(attributes=traffic.pairs({"service.name": "shop"})).SerializeToString()
 
 
@@ -120,7 +124,7 @@ class Fleet:
 
     def _model_span(self):
         report = schema.Span(attributes={wire.REPORT: {"string_value": self.sealed().encode()}})
-        return _MODEL_SPAN + report.SerializeToString()  # Joined messages merge.
+        return _BEFORE_REPORT + report.SerializeToString() + _AFTER_REPORT  # Joined, they merge.
 
 
 def send_all(address, batches):

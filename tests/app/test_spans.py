@@ -7,7 +7,7 @@ import loopfuse
 from loopfuse_core import host, wire
 from loopfuse_core.step import Spend, Step
 from tests.support.agents import list_rows, run_agent
-from tests.support.model_server import Say, call
+from tests.support.model_server import ModelServer, Say, call
 
 
 def reports(spans):
@@ -91,3 +91,28 @@ def test_under_another_instrumentations_span_usage_is_not_stated_twice(
     assert total("gen_ai.usage.input_tokens") == 1000
     assert total(wire.COST_USD) == pytest.approx(0.0035)
     assert len(reports(spans())) == 1
+
+
+def test_each_call_is_the_child_of_the_span_around_it(client, provider, spans):
+    parents = []
+    for _ in range(2):
+        with provider.get_tracer("app").start_as_current_span("request") as request:
+            run_agent(client, list_rows, max_turns=2)
+        parents += [request.get_span_context()] * 2
+    run_agent(client, list_rows, max_turns=1)
+    assert [span.parent for span in spans("chat")] == [*parents, None]
+
+
+def test_the_server_is_read_anew_when_a_client_is_pointed_elsewhere(client, model, spans):
+    import openai
+
+    messages = [{"role": "user", "content": "Weather?"}]
+    with ModelServer() as other, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(openai, "api_key", "none")
+        for server in (model, other):
+            client.base_url = server.url
+            patch.setattr(openai, "base_url", server.url + "/")
+            for caller in (client, openai):
+                caller.chat.completions.create(model="gpt-4o", messages=messages)
+    ports = [span.attributes["server.port"] for span in spans("chat")]
+    assert ports == [model.server_port] * 2 + [other.server_port] * 2

@@ -144,6 +144,12 @@ def test_services_that_pass_one_task_round_are_stopped():
     assert session.watch.turns == 0
 
 
+@pytest.mark.parametrize("count", [0, 1, 7, 8, 9, 32, 33, 40, 41])
+def test_the_timeline_has_no_hole_at_the_end_of_a_page(count):
+    marks = play(fresh(count)).watch.timeline.marks()
+    assert [mark.turn for mark in marks] == list(range(1, count + 1))[-32:]
+
+
 def test_the_timeline_shows_the_recent_steps():
     marks = play(fresh(40) + failing(2)).watch.timeline.marks()
     assert [mark.turn for mark in marks] == list(range(11, 43))

@@ -1,7 +1,13 @@
 """Budgets, alerts and transitions, each at its threshold."""
 
-import pytest
+from unittest import mock
 
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from loopfuse_core.policy import Policy
+from loopfuse_core.rules.budget import Calm
 from loopfuse_core.step import Opening
 from tests.core.runs import START, Session, Writer, call, failing, fresh, play, say, spend
 
@@ -138,3 +144,50 @@ def test_the_most_specific_profile_wins(watch, agent, stopped_at):
         "agent": {"clerk": {"loops": {"retry": 3}}},
     }
     assert play(failing(12, agent=agent), {"profiles": profiles}, **watch).stop.turn == stopped_at
+
+
+@pytest.mark.parametrize("limit", [{"turns": 5}, {"cost_usd": 0.05}, {"tokens": 500}])
+def test_a_tighter_policy_holds_from_the_next_turn(limit):
+    session = play(fresh(10))
+    session.engine.policy = Policy.from_dict({"budget": limit})
+    stop = session.play(fresh(11)[10:]).stop
+    assert (stop.rule, stop.turn) == ("budget", 11)
+
+
+def some_of(**limits):
+    return st.fixed_dictionaries({}, optional={n: st.integers(*r) for n, r in limits.items()})
+
+
+POLICIES = st.fixed_dictionaries(
+    {
+        "budget": some_of(
+            turns=(1, 12),
+            cost_usd=(1, 20),
+            tokens=(1, 2000),
+            unpriced_tokens=(1, 1000),
+            session_cost_usd_per_day=(1, 30),
+            session_unpriced_tokens_per_day=(1, 1500),
+            depth=(1, 4),
+        ),
+        "alerts": some_of(spend_usd_per_hour=(1, 10), context_tokens=(100, 400)),
+    }
+)
+PAID_TURNS = st.tuples(
+    st.none() | st.integers(0, 3), st.integers(0, 300), st.integers(0, 3), st.booleans()
+)
+
+
+@given(POLICIES, st.lists(PAID_TURNS, min_size=5, max_size=20), st.sampled_from([1, 5 * HOUR]))
+def test_skipping_the_checks_while_calm_changes_nothing(policy, paid, gap_s):
+    def seen():
+        session, states = Session(policy), []
+        for n, (cost_usd, tokens, depth, opens) in enumerate(paid):
+            at = START + n * gap_s
+            events = [spend(cost_usd, tokens=tokens, depth=depth, at=at), fresh(n + 1)[n].step(at)]
+            for event in [Opening(at, sure=True)] * (opens and n % 3 == 0) + events:
+                states.append((session.observe(event), session.watch.suspicious))
+        return states
+
+    with mock.patch.object(Calm, "under", return_value=Calm(0, 0, 0, 0, 0)):
+        never_calm = seen()
+    assert seen() == never_calm

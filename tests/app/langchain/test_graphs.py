@@ -434,3 +434,16 @@ def test_a_chain_invoked_for_ever_with_one_input_is_stopped():
         for _ in range(150):
             templated(llm, "Is {what} ready?", what="the report")
     assert len(llm.requests) == 100
+
+
+@pytest.mark.parametrize("way", ["invoke", "ainvoke"])
+def test_a_graph_that_a_node_streams_again_is_a_run_of_its_own_conversation(way, spans):
+    def node(state, config):
+        if config["configurable"]["thread_id"] == "outer":
+            drain(graph.stream(ASK, thread("inner")))
+        return {"messages": [Scripted(script=lambda body: "Done.").invoke(state["messages"])]}
+
+    graph = StateGraph(MessagesState).add_node(node).add_edge(START, "node").compile()
+    drain(getattr(graph, way)(ASK, thread("outer")))
+    for operation in ("chat", "invoke_workflow"):
+        assert attribute(spans(operation), "gen_ai.conversation.id") == ["inner", "outer"]
