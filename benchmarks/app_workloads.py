@@ -5,6 +5,7 @@ import functools
 import itertools
 import json
 import random
+from types import SimpleNamespace
 
 import httpx2
 import openai
@@ -126,11 +127,10 @@ def stream_of(client, events):
     return openai.Stream(cast_to=ChatCompletionChunk, response=response, client=client)
 
 
-@functools.cache
-def built_agent():
-    """Once, as in an app. With it come the lists from which its model and its tool answer."""
-    from langchain.agents import create_agent
+def scripted_model():
+    """A provider with no client, and a function that gives it a reply to return."""
     from langchain_core.language_models import BaseChatModel
+    from langchain_core.messages import AIMessage
     from langchain_core.outputs import ChatGeneration, ChatResult
 
     class Scripted(BaseChatModel):
@@ -141,28 +141,45 @@ def built_agent():
             return self
 
         def _generate(self, messages, stop=None, run_manager=None, **_):
-            return ChatResult(generations=[ChatGeneration(message=replies.pop())])
+            return ChatResult(generations=[ChatGeneration(message=answers.pop())])
+
+    def reply(is_last):
+        wanted = [{"name": "search", "args": {"query": prose(40)}, "id": f"call_{next(NUMBERS)}"}]
+        usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
+        return AIMessage(prose(80), tool_calls=[] if is_last else wanted, usage_metadata=usage)
+
+    return Scripted(), reply
+
+
+def chat_openai():
+    from langchain_openai import ChatOpenAI
+
+    def reply(is_last):
+        message = {"role": "assistant"} if is_last else exchange()[0]
+        parsed = completion(message | {"content": prose(80)})
+        return SimpleNamespace(parse=lambda: parsed)
+
+    return ChatOpenAI(model="gpt-4o", api_key="none"), reply
+
+
+@functools.cache
+def built_agent(provider):
+    """Once, as in an app. With it comes the list from which its tool answers."""
+    from langchain.agents import create_agent
 
     def search(query: str) -> str:
         """Search."""
         return results.pop()
 
-    replies, results = [], []
-    return create_agent(Scripted(), [search]), replies, results
+    (model, reply), results = provider(), []
+    return create_agent(model, [search]), reply, results
 
 
-def langchain_agent(_):
-    from langchain_core.messages import AIMessage
-
-    def reply(step):
-        wanted = [{"name": "search", "args": {"query": prose(40)}, "id": f"call_{next(NUMBERS)}"}]
-        usage = {"input_tokens": 100, "output_tokens": 20, "total_tokens": 120}
-        return AIMessage(prose(80), tool_calls=wanted if step else [], usage_metadata=usage)
-
+def langchain_agent(provider):
     prompts = [prose(200) for _ in range(5)]
-    graph, replies, results = built_agent()
-    replies[:] = [reply(step) for _ in prompts for step in range(10)]
-    results[:] = [prose(500) for _ in replies]
+    graph, reply, results = built_agent(provider)
+    answers[:] = [reply(is_last=not step) for _ in prompts for step in range(10)]
+    results[:] = [prose(500) for _ in answers]
 
     def run():
         for prompt in prompts:
@@ -180,4 +197,7 @@ OPENAI = {
     "1 MB result": lambda client: agent(client, messages=4, turns=8, result=lambda: prose(10**6)),
     "1 MB image": lambda client: agent(client, messages=4, turns=8, result=image),
 }
-LANGCHAIN = {"10-step LangChain agent": langchain_agent}
+LANGCHAIN = {
+    "10-step LangChain agent, ChatOpenAI": lambda _: langchain_agent(chat_openai),
+    "10-step LangChain agent, scripted model": lambda _: langchain_agent(scripted_model),
+}

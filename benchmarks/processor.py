@@ -120,7 +120,7 @@ def ageing(count=10):
     tracemalloc.start()
     for turns in (10, 50, 1_050, 10_050):
         for _ in range(count * (turns - taken)):
-            arrival = open_report(fleet.sealed(), traffic.KEYS), (os.urandom(16), os.urandom(8))
+            arrival = open_report(fleet.sealed(), traffic.KEYS), os.urandom(28)
             judge.take(arrival, time.time())
         gc.collect()
         taken, held_bytes = turns, tracemalloc.get_traced_memory()[0]

@@ -6,7 +6,8 @@ from msgspec.structs import replace
 from loopfuse_core.episode import Episode
 from loopfuse_core.memory import ECHO, FRESH, IDLE, Memory, News
 from loopfuse_core.policy import Loops, Profile
-from loopfuse_core.step import ErrorClass, Form, Spend, Step
+from loopfuse_core.receipt import Receipt
+from loopfuse_core.step import ErrorClass, Form, Step
 
 PERSON_S = 2.0
 """Nobody reads a reply and answers it faster."""
@@ -64,7 +65,7 @@ class Branch:
         self.tools: tuple[str, ...] = ()
         """Of the last Step that called any, while the policy has transitions."""
 
-    def take(self, step: Step, turn: int, spend: Spend | None, profile: Profile) -> Step | None:
+    def take(self, step: Step, paid: Receipt, profile: Profile) -> Step | None:
         """Count a Step and weigh what it adds. If it is stale, returns it as it was weighed."""
         self.turns += 1
         if step.form is _REFUSED:
@@ -79,7 +80,7 @@ class Branch:
             news = self._overrule(step, news, profile)
         stale = None
         if news is not FRESH or self.episode is not None:
-            news = self._weigh(step, news, turn, spend, profile.loops)
+            news = self._weigh(step, news, paid, profile.loops)
             stale = step if news >= ECHO else None
         self.memory.remember(step)
         if news is not IDLE or step.action == self.last.action:
@@ -104,9 +105,9 @@ class Branch:
             return replace(step, outcome=outcome, brief=True), FRESH
         return step, self.memory.grade(step, passed_on)
 
-    def _weigh(self, step: Step, news: News, turn: int, spend: Spend | None, loops: Loops) -> News:
+    def _weigh(self, step: Step, news: News, paid: Receipt, loops: Loops) -> News:
         if news >= ECHO:
-            news = self._worsen(step, news, turn, spend, loops)
+            news = self._worsen(step, news, paid, loops)
         if news < ECHO and self.episode:
             self._ease(self.episode, step, news, loops)
         return news
@@ -142,7 +143,7 @@ class Branch:
         limits = [profile.tools.get(call.tool) for call in step.calls]
         return IDLE if limits and all(own and own.exempt for own in limits) else news
 
-    def _worsen(self, step: Step, news: News, turn: int, spend: Spend | None, loops: Loops) -> News:
+    def _worsen(self, step: Step, news: News, paid: Receipt, loops: Loops) -> News:
         episode, last = self.episode, self.last
         if episode is None:
             episode = self.episode = Episode()
@@ -162,7 +163,7 @@ class Branch:
             episode.retries += 1
             episode.varied += step.action != last.action
         episode.worsen(step, news, self.memory.old_thought(step), last.brief)
-        episode.record(step, turn, spend)
+        episode.record(step, paid)
         return news
 
     def _ease(self, episode: Episode, step: Step, news: News, loops: Loops) -> None:

@@ -14,7 +14,7 @@ The Engine has no clock, no I/O and no lock. The app, the processor and `replay`
 
 import msgspec
 
-from loopfuse_core import ladder
+from loopfuse_core import ladder, receipt
 from loopfuse_core.branch import Branch
 from loopfuse_core.episode import Episode
 from loopfuse_core.policy import Policy, Profile
@@ -89,7 +89,7 @@ class Engine:
         if spend.is_turn:
             watch.turns += 1
             unanswered = watch.unanswered
-            unanswered[spend.branch] = (watch.turns, spend)
+            unanswered[spend.branch] = receipt.write(watch.turns, spend)
             if len(unanswered) > MOST_UNANSWERED:
                 del unanswered[next(iter(unanswered))]
         if self._waits.by_target:
@@ -108,12 +108,12 @@ class Engine:
             watch.steps += 1
             if watch.steps > watch.turns:
                 watch.turns = watch.steps
-        turn, spend = watch.unanswered.pop(step.branch, None) or (watch.turns, None)
+        paid = watch.unanswered.pop(step.branch, None) or receipt.write(watch.turns, None)
         branch = watch.branches.get(step.branch) or watch.open_branch(step)
         last = branch.last
-        stale = branch.take(step, turn, spend, profile)
+        stale = branch.take(step, paid, profile)
         if watch.timeline is not None:
-            watch.timeline.add(step, turn, spend, stale is not None)
+            watch.timeline.add(step, paid, stale is not None)
         if branch.heeded:
             branch.heeded = False
             watch.nudges_heeded += 1

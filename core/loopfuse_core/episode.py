@@ -1,8 +1,9 @@
 """A stretch of a branch in which little is new: the counts that the loop rules read."""
 
+from loopfuse_core import receipt
 from loopfuse_core.memory import LONGEST_PERIOD, News
 from loopfuse_core.policy import Loops
-from loopfuse_core.step import ErrorClass, Spend, Step
+from loopfuse_core.step import ErrorClass, Step
 from loopfuse_core.verdict import Action, Evidence
 
 UNSURE_WEIGHT = 0.9
@@ -134,18 +135,18 @@ class Episode:
         self.doubt *= kept
         return self.certain + self.doubt < _OVER_BELOW and not self.retries
 
-    def record(self, step: Step, turn: int, spend: Spend | None) -> None:
+    def record(self, step: Step, paid: receipt.Receipt) -> None:
+        turn, tokens, cost_usd = receipt.read(paid)
         self.stale += 1
         self.error = step.error
         self.turns = (*self.turns[1 - _TURNS_SHOWN :], turn)
         self.tools = _with(self.tools, [call.tool for call in step.calls])
         self.agents = _with(self.agents, [step.agent] if step.agent else [])
-        if spend is not None:
-            self.tokens += spend.input_tokens + spend.output_tokens
-        if spend is None or spend.cost_usd is None or self.cost_usd is None:
+        self.tokens += tokens
+        if cost_usd is None or self.cost_usd is None:
             self.cost_usd = None
         else:
-            self.cost_usd += spend.cost_usd
+            self.cost_usd += cost_usd
 
     def evidence(self, summary: str) -> Evidence:
         return Evidence(summary, self.turns, self.tools, self.tokens, self.cost_usd)

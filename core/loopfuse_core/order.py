@@ -34,7 +34,7 @@ class Sequencer:
         """The events that can be judged now."""
         if report.run > self.latest_run:
             self.latest_run = report.run
-        if report.seq == self._next and not self._held:
+        if report.seq == self._next and self.waiting_since is None:
             self._next += len(report.events)
             self.run = report.run
             return report.events

@@ -5,7 +5,8 @@ from zlib import crc32
 import msgspec
 from msgspec import Struct
 
-from loopfuse_core.step import Call, ErrorClass, Spend, Step
+from loopfuse_core import receipt
+from loopfuse_core.step import Call, ErrorClass, Step
 
 STEPS = 32
 _STEPS_A_PAGE = 8
@@ -28,40 +29,41 @@ class Mark(Struct, frozen=True, gc=False):
     cost_usd: float | None
 
 
-_Packed = tuple[int, Spend | None, bool, float, int, str, tuple[Call, ...], bytes, ErrorClass]
-_pack_into = msgspec.msgpack.Encoder().encode_into
+_Packed = tuple[receipt.Receipt, bool, float, int, str, tuple[Call, ...], bytes, ErrorClass]
+_pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(list[_Packed]).decode
-_EMPTY_ARRAY, _AT_THE_END = b"\x90", -1
-_FULL = _EMPTY_ARRAY[0] + _STEPS_A_PAGE
+_EMPTY_ARRAY = 0x90
+"""In MessagePack. With the count of its items added, it is the head of a short array."""
 
 
 class Timeline:
     """Nearly no Step is ever looked at, so each is only packed, to a tenth of its size."""
 
-    __slots__ = ("_full_pages", "_page")
+    __slots__ = ("_count", "_full_pages", "_page")
 
     def __init__(self) -> None:
-        self._page = bytearray(_EMPTY_ARRAY)
-        """A MessagePack array, whose first byte counts its items."""
+        self._page, self._count = b"", 0
         self._full_pages: tuple[bytes, ...] = ()
 
-    def add(self, step: Step, turn: int, spend: Spend | None, stale: bool) -> None:
-        page, calls, agent = self._page, step.calls[_FIRST_CALLS], step.agent
-        packed = (turn, spend, stale, step.at, step.branch, agent, calls, step.action, step.error)
-        _pack_into(packed, page, _AT_THE_END)
-        page[0] += 1
-        if page[0] == _FULL:
-            self._full_pages = (*self._full_pages, bytes(page))[-STEPS // _STEPS_A_PAGE :]
-            self._page = bytearray(_EMPTY_ARRAY)
+    def add(self, step: Step, paid: receipt.Receipt, stale: bool) -> None:
+        calls, agent = step.calls[_FIRST_CALLS], step.agent
+        packed = (paid, stale, step.at, step.branch, agent, calls, step.action, step.error)
+        self._page += _pack(packed)
+        self._count += 1
+        if self._count == _STEPS_A_PAGE:
+            self._full_pages = self._pages()[-STEPS // _STEPS_A_PAGE :]
+            self._page, self._count = b"", 0
 
     def marks(self) -> list[Mark]:
         """Oldest first."""
-        pages = (*self._full_pages, bytes(self._page))
-        return [_mark(each) for page in pages for each in _unpack(page)][-STEPS:]
+        return [_mark(each) for page in self._pages() for each in _unpack(page)][-STEPS:]
+
+    def _pages(self) -> tuple[bytes, ...]:
+        return *self._full_pages, (_EMPTY_ARRAY + self._count).to_bytes() + self._page
 
 
 def _mark(packed: _Packed) -> Mark:
-    turn, spend, stale, at, branch, agent, calls, action, error = packed
+    paid, stale, at, branch, agent, calls, action, error = packed
     tools = tuple(call.tool for call in calls)
-    used = (spend.input_tokens + spend.output_tokens, spend.cost_usd) if spend else (0, None)
-    return Mark(turn, at, branch, agent, tools, crc32(action), stale, error, *used)
+    turn, tokens, cost_usd = receipt.read(paid)
+    return Mark(turn, at, branch, agent, tools, crc32(action), stale, error, tokens, cost_usd)

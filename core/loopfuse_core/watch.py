@@ -4,8 +4,9 @@ from msgspec import Struct, field
 
 from loopfuse_core.branch import Branch
 from loopfuse_core.policy import Policy, Profile
+from loopfuse_core.receipt import Receipt
 from loopfuse_core.rules.budget import NEAR, Calm, Meter, Tallies
-from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, Spend, Step
+from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, Step
 from loopfuse_core.timeline import Timeline
 
 MOST_BRANCHES = 128
@@ -33,7 +34,7 @@ class Watch(Struct, eq=False, gc=False):
     stopped: bool = False
     tallies: Tallies | None = None
     branches: dict[int, Branch] = {}
-    unanswered: dict[int, tuple[int, Spend]] = {}
+    unanswered: dict[int, Receipt] = {}
     """By branch, the turn whose Step is still to come."""
     timeline: Timeline | None = None
     """Kept only for a caller that sets it."""

@@ -34,7 +34,7 @@ class Alerts:
         self, session: Session, verdict: Verdict, by: Decider, stop: StopState | None
     ) -> None:
         session.remember(verdict)
-        summary, trace = session.summary(stop), session.trace
+        summary, trace = session.summary(stop), session.latest_span()
         self._report(summary, verdict, by, *trace)
         if _is_grave(verdict):
             session.usage.stops += verdict.enforced and verdict.action is Action.STOP

@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from loopfuse_core import wire
 from loopfuse_processor.receiver import schema
@@ -14,7 +15,7 @@ OTHERS = st.dictionaries(LOOKALIKES, st.just(wire.REPORT) | st.text(max_size=200
 
 
 def ids(sent):
-    return sent.trace_id, sent.span_id
+    return Span(trace_id=sent.trace_id, span_id=sent.span_id).SerializeToString()
 
 
 @given(

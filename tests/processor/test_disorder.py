@@ -68,7 +68,7 @@ def deliver(judge, reports, now, step_s):
     for report in reports:
         now += step_s
         judge.tick(now)
-        judge.take(((report, KEYS.current), (b"", b"")), now)
+        judge.take(((report, KEYS.current), b""), now)
     judge.tick(now + PATIENCE_S)
 
 

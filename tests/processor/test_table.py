@@ -9,7 +9,7 @@ NOW = 1_800_000_000.0
 
 
 def take(judge, writer, *events):
-    judge.take(((writer.report(*events, urgent=True), KEYS.current), (b"", b"")), NOW)
+    judge.take(((writer.report(*events, urgent=True), KEYS.current), b""), NOW)
 
 
 def test_a_session_that_was_let_go_is_judged_again_when_it_returns():

@@ -60,7 +60,7 @@ class Meter(Struct, eq=False, gc=False):
     is_calm: bool = True
     """As of the last Spend."""
     run_start: tuple[int, float, int] = (0, 0.0, 0)
-    run_began: float = 0.0
+    run_began: float | None = None
     alerted: tuple[str, ...] = ()
     hour_ends: float = -_NO_LIMIT
     hours: "array[float]" = field(default_factory=array("d").__copy__)
@@ -68,14 +68,14 @@ class Meter(Struct, eq=False, gc=False):
 
     def start_run(self) -> None:
         self.run_start = (self.tokens, self.cost_usd, self.unpriced)
-        self.run_began = 0.0
+        self.run_began = None
         self.alerted = ()
 
     def add(self, spend: Spend, calm: Calm) -> None:
         if spend.at >= self.hour_ends:
             self.start_hour(spend.at)
-        if not self.run_began:
-            self.run_began = spend.at
+        if self.run_began is None:
+            self.run_began = spend.at or None
         self.tokens += spend.input_tokens + spend.output_tokens
         if spend.cost_usd is None:
             self.unpriced += spend.input_tokens + spend.output_tokens

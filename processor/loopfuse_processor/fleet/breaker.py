@@ -61,7 +61,7 @@ class Breakers:
 
     def note(self, session: Session, writer: Writer, step: Step, now: float) -> None:
         for call in step.calls:
-            key = (session.key[0], call.tool)
+            key = (session.watch.scope, call.tool)
             circuit = self._circuits.get(key) or self._add(key)
             failed = call.error is _TRANSIENT
             if circuit.open_until:

@@ -5,6 +5,7 @@ Sequencer, and each event that comes out goes to the Engine. The care is all in 
 belongs to: a verdict on a run that a person has since ended must never fall on the next.
 """
 
+import sys
 from collections.abc import Iterable, Sequence
 from copy import copy
 
@@ -127,7 +128,7 @@ class Judge:
         origin = report.origin()
         if any(isinstance(name, str) and len(name) > MAX_NAME_CHARS for name in astuple(origin)):
             raise Refused("too_large")
-        name = (origin.scope, origin.session)
+        name = (sys.intern(origin.scope), origin.session)  # One copy for all, which stays cached.
         session = self.table.live.get(name) or self._meet(name, origin, now)
         if (writer := session.writers.get(origin.writer)) is None:
             hold = self.stops.active(name)
