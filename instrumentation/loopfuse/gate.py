@@ -2,20 +2,20 @@
 
 An adapter describes its call as a Request and drives the ModelCall that it gets:
 
-    call = gate.admit(request)         # None after a fault of ours: just make the call
+    call = gate.admit(request)         # in `contained` code: after a fault, just make the call
     call.proceed()                     # raises SessionStopped, or await call.proceed_async()
     with call:                         # add call.note to what is sent; a failure ends the span
         result = send()
     call.hear(text)                    # for a stream, now and then; check call.cut_off()
     call.finish(reply)                 # once the reply is whole, from any thread
 
-Only `proceed` raises. `finish` and `fail` do their work once, whichever comes first.
+Of the methods, only `proceed` raises. `finish` and `fail` work once, whichever comes first.
 """
 
 import time
 from itertools import islice
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from opentelemetry import context, trace
@@ -32,11 +32,14 @@ from loopfuse.sessions.placing import Placed
 from loopfuse.sessions.state import Session, Stop
 from loopfuse_core.rules.chant import Chant
 
+if TYPE_CHECKING:
+    from loopfuse.frameworks.sending import Sending
 
-@contained
+
 def admit(request: Request) -> "ModelCall":
     runtime = process.runtime()
-    runtime.start_loading()
+    if runtime.loader is None:
+        runtime.start_loading()
     with runtime.lock:
         placed = placing.place(runtime, request, time.time())
         turn, session = placed.turn, placed.turn.session
@@ -64,6 +67,8 @@ class ModelCall(Struct, eq=False):
     delay_s: float
     refusal: SessionStopped | None = None
     done: bool = False
+    sending: "Sending | None" = None
+    """The framework's side of the call, if it is made through one."""
     _span: trace.Span | None = None
     _chant: Chant | None = None
     _call_token: Any = None
@@ -72,14 +77,17 @@ class ModelCall(Struct, eq=False):
     def proceed(self) -> None:
         if self.delay_s:
             time.sleep(self.delay_s)
-        self._raise_or_start()
+        if self.refusal:
+            raise self.refusal
+        self._span = spans.start_model_span(self._runtime, self._placed)
 
     async def proceed_async(self) -> None:
         if self.delay_s or self.refusal:
             import anyio
 
             await anyio.sleep(self.delay_s)
-        self._raise_or_start()
+            self.delay_s = 0
+        self.proceed()
 
     def __enter__(self) -> None:
         """May be entered again, as for each step of a lazy stream, but not across a yield."""
@@ -155,11 +163,6 @@ class ModelCall(Struct, eq=False):
             self.turn.parent.note = note
             return note
         return None
-
-    def _raise_or_start(self) -> None:
-        if self.refusal:
-            raise self.refusal
-        self._span = spans.start_model_span(self._runtime, self._placed)
 
     def refuse(self, stop: Stop) -> tuple[SessionStopped, float]:
         placed, parent, now = self._placed, self.turn.parent, time.time()

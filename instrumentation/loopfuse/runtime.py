@@ -50,7 +50,7 @@ class Runtime:
         self.wait_timer: threading.Thread | None = None
         self.breakers: dict[str, tuple[Breaker, float]] = {}
         self.hello_fades_at = -float("inf")
-        self._loader: threading.Thread | None = None
+        self.loader: threading.Thread | None = None
 
     @property
     def hello_is_fresh(self) -> bool:
@@ -82,15 +82,14 @@ class Runtime:
 
     def start_loading(self) -> None:
         """Read the price list while the first model call is under way."""
-        if self._loader is None:
-            load = contained(pricing.load_price_list)
-            self._loader = threading.Thread(target=load, name="loopfuse-prices", daemon=True)
-            self._loader.start()
+        load = contained(pricing.load_price_list)
+        self.loader = threading.Thread(target=load, name="loopfuse-prices", daemon=True)
+        self.loader.start()
 
     def finish_loading(self) -> None:
         """A child forked in the middle of an import would wait for that import for ever."""
-        if self._loader and self._loader.is_alive():
-            self._loader.join()
+        if self.loader and self.loader.is_alive():
+            self.loader.join()
 
     def close(self) -> None:
         self.reporter.close()

@@ -1,8 +1,8 @@
 """The gate that every tool call passes, where we run the tool.
 
-run = tool_gate.admit(name, arguments, call_id=...)   # None after a fault of ours
-if refusal := run.refuse():                           # or await run.refuse_async()
-    return refusal                                    # as the tool's result: never raise it
+run = tool_gate.admit(name, arguments, call_id)   # in `contained` code: after a fault, just run it
+if refusal := run.refuse():                       # or await run.refuse_async()
+    return refusal                                # as the tool's result: never raise it
 with run:
     return tool()
 """
@@ -31,12 +31,9 @@ _MAX_UNREAD_FAILURES = 64
 current: ContextVar["ToolRun | None"] = ContextVar("loopfuse.tool_run", default=None)
 
 
-@contained
-def admit(
-    name: str, arguments: str | Mapping[str, Any], *, call_id: str = "", frame: Frame | None = None
-) -> "ToolRun":
+def admit(name: str, arguments: str | Mapping[str, Any], call_id: str = "") -> "ToolRun":
     runtime = process.runtime()
-    run = ToolRun(runtime, ToolCall(call_id, name, arguments), frame or scope.frame())
+    run = ToolRun(runtime, ToolCall(call_id, name, arguments), scope.frame())
     with runtime.lock:
         run.decide()
     return run
@@ -103,7 +100,8 @@ class ToolRun(Struct, eq=False):
         run_token, depth_token, last_turn, span_token = self._tokens
         current.reset(run_token)
         scope.tool_depth.reset(depth_token)
-        scope.last_turn.set(last_turn)  # A sub-agent's calls are not the caller's own.
+        if scope.last_turn.get() is not last_turn:
+            scope.last_turn.set(last_turn)  # A sub-agent's calls are not the caller's own.
         if span_token:
             context.detach(span_token)
         self._end(error)
@@ -173,7 +171,7 @@ class ToolRun(Struct, eq=False):
         if self._frame.agent:
             attributes[spans.AGENT_NAME] = self._frame.agent
         name = f"execute_tool {self.call.name}"
-        return self._runtime.tracer.start_span(name, context.get_current(), attributes=attributes)
+        return self._runtime.tracer.start_span(name, attributes=attributes)
 
 
 def _asks_for(reply: Message, tool: str) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar, overload
 from loopfuse import advice, process, scope, tool_gate
 from loopfuse.advice import Refusal
 from loopfuse.canonical import canonical
-from loopfuse.faults import contained
+from loopfuse.faults import attempt, contained
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -119,7 +119,7 @@ class _Call:
         outer = tool_gate.current.get()
         # Under a framework's tool of the same name, the call has passed the gate already.
         wrapped = outer if outer and outer.call.name == name and not outer.claimed else None
-        self.run = None if wrapped else tool_gate.admit(name, _without_self(given))
+        self.run = None if wrapped else attempt(tool_gate.admit, name, _without_self(given))
         if gated := wrapped or self.run:
             gated.claimed = True
         self._session = gated.session if gated else None

@@ -1,9 +1,9 @@
 """One call of a framework's model, from the gate to its reply, whichever provider serves it."""
 
 from collections.abc import AsyncIterator, Callable, Iterator
-from contextvars import ContextVar
 from typing import Any, Protocol, Self
 
+from loopfuse import scope
 from loopfuse.faults import attempt, contained
 from loopfuse.frameworks import blocks
 from loopfuse.frameworks.blocks import Block
@@ -13,8 +13,6 @@ from loopfuse.statuses import is_rejection
 from loopfuse_core.pricing import Usage
 
 _BATCH_CHARACTERS = 400
-
-open_sending: ContextVar["Sending | None"] = ContextVar("loopfuse.sending", default=None)
 
 Send = Callable[[], Any]
 Admit = Callable[[], "Sending | None"]
@@ -36,16 +34,15 @@ class ChunkReader(Protocol):
 class Sending(Block):
     """`plain` makes the call as the app asked for it, and `noted` with the nudge, if any."""
 
-    def __init__(
-        self, call: ModelCall, plain: Send, noted: Send | None, *, from_cache: bool = False
-    ) -> None:
+    reader: ChunkReader | None = None
+    """Set once the reply is known to be streamed."""
+    from_cache = False
+    """Then it costs nothing."""
+    _heard = False
+    _prose = ""
+
+    def __init__(self, call: ModelCall, plain: Send, noted: Send | None) -> None:
         self.call, self._plain, self.send = call, plain, noted or plain
-        self.reader: ChunkReader | None = None
-        """Set once the reply is known to be streamed."""
-        self.from_cache = from_cache
-        """Then it costs nothing."""
-        self._heard = False
-        self._prose = ""
 
     def start(self) -> None:
         self.call.proceed()
@@ -54,11 +51,11 @@ class Sending(Block):
         await self.call.proceed_async()
 
     def __enter__(self) -> None:
-        self._token = open_sending.set(self)
+        self.call.sending = self
         self.call.__enter__()
 
     def leave(self, error: BaseException | None) -> None:
-        open_sending.reset(self._token)
+        self.call.sending = None
         if error is not None and self._heard:
             self.end(error)  # What was streamed is paid for.
         self.call.__exit__(None, error, None)
@@ -105,10 +102,14 @@ class Sending(Block):
             self.end(None)
 
 
+def open_sending() -> Sending | None:
+    return call.sending if (call := scope.open_call.get()) else None
+
+
 def result(admit: Admit, plain: Send, read: Callable[[Any], Reply]) -> Any:
     if not (sending := admit()):
         return plain()
-    sending.start()
+    sending.call.proceed()
     with sending:
         while True:
             try:
@@ -121,7 +122,7 @@ def result(admit: Admit, plain: Send, read: Callable[[Any], Reply]) -> Any:
 async def result_async(admit: Admit, plain: Send, read: Callable[[Any], Reply]) -> Any:
     if not (sending := admit()):
         return await plain()
-    await sending.start_async()
+    await sending.call.proceed_async()
     with sending:
         while True:
             try:
@@ -154,7 +155,7 @@ class _Chunks:
         if own := self._admit():
             self._own, own.call.turn.settle = own, own.settle
         # A subclass's stream may read its parent's, whose text must not be heard twice.
-        if (sending := own or open_sending.get()) and sending.reader is None:
+        if (sending := own or open_sending()) and sending.reader is None:
             self._listener, sending.reader = sending, self._reader
         return own
 

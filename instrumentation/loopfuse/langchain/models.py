@@ -5,37 +5,18 @@ see a stop as the model's error, and never see a nudge.
 """
 
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
-from urllib.parse import urlsplit
 
 from langchain_core.globals import get_llm_cache
 from langchain_core.messages import HumanMessage
-from opentelemetry.util.types import AttributeValue
 
 from loopfuse import gate, scope
 from loopfuse.faults import contained
 from loopfuse.frameworks import sending
 from loopfuse.frameworks.sending import Admit, Send, Sending
 from loopfuse.langchain import chains, messages, streams
-from loopfuse.openai.api import continuing, text
-from loopfuse.request import CHAT, Request
-from loopfuse.scope import Frame
-
-_PROVIDERS = {
-    "amazon_bedrock": "aws.bedrock",
-    "azure": "azure.ai.openai",
-    "google_genai": "gcp.gemini",
-    "google_vertexai": "gcp.vertex_ai",
-    "ibm": "ibm.watsonx.ai",
-    "mistral": "mistral_ai",
-    "xai": "x_ai",
-}
-"""Where the GenAI conventions' name is not LangChain's."""
-_SETTINGS = {
-    "ls_temperature": "gen_ai.request.temperature",
-    "ls_max_tokens": "gen_ai.request.max_tokens",
-}
+from loopfuse.langchain.requests import read_request
 
 Wrapped = Callable[..., Any]
 
@@ -92,65 +73,17 @@ def _ways(
 
 @contained
 def _admit(plain: partial[Any], model: Any, cached: bool) -> Sending | None:
-    if (outer := sending.open_sending.get()) and not cached:
-        outer.from_cache = False  # It has come as far as a provider.
-    if scope.open_call.get() or not plain.args:
+    if outer := scope.open_call.get():
+        if outer.sending and not cached:
+            outer.sending.from_cache = False  # It has come as far as a provider.
         return None
-    if not (call := gate.admit(_request(model, plain.args, plain.keywords))):
+    if not plain.args:
         return None
-    chains.carry(call.turn)
-    noted = _with_note(plain, call.note) if call.note else None
-    return Sending(call, plain, noted, from_cache=cached)
-
-
-def _request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
-    history = [args[0]] if isinstance(args[0], str) else args[0]
-    options = dict(kwargs)
-    manager = args[2] if len(args) > 2 else options.pop("run_manager", None)
-    metadata = getattr(manager, "metadata", None) or {}
-    about = metadata if "ls_provider" in metadata else model._get_ls_params(**options)
-    attributes: dict[str, AttributeValue] = {}
-    for key, name in _SETTINGS.items():
-        if about.get(key) is not None:
-            attributes[name] = about[key]
-    provider, url = text(about.get("ls_provider")), _url(vars(model))
-    if url:
-        attributes |= _address(url)
-    request = Request(
-        "text_completion" if about.get("ls_model_type") == "llm" else CHAT,
-        _PROVIDERS.get(provider, provider),
-        text(about.get("ls_model_name")),
-        partial(messages.newest_first, history),
-        len(history),
-        attributes,
-        rest=options,
-        frame=_frame(metadata),
-        api_url=url,
-    )
-    return continuing(request, options)
-
-
-def _url(settings: dict[str, Any]) -> str:
-    """Where the model is served, which may have come from the environment by way of its client."""
-    client = settings.get("root_async_client") or settings.get("root_client")
-    return str(getattr(client, "base_url", None) or text(settings.get("base_url")))
-
-
-@lru_cache(maxsize=256)
-def _address(url: str) -> dict[str, AttributeValue]:
-    parts = urlsplit(url)
-    if not parts.hostname:
-        return {}
-    port = parts.port or (443 if parts.scheme == "https" else 80)
-    return {"server.address": parts.hostname, "server.port": port}
-
-
-def _frame(metadata: dict[str, Any]) -> Frame:
-    """A node may hand its config to a thread of its own, which has none of our context."""
-    frame = scope.frame()
-    if frame is scope.NO_FRAME and "langgraph_node" in metadata and "thread_id" in metadata:
-        return Frame(conversation=str(metadata["thread_id"]), lane="")
-    return frame
+    call = gate.admit(read_request(model, plain.args, plain.keywords))
+    chains.hand_back(call.turn)
+    admitted = Sending(call, plain, _with_note(plain, call.note) if call.note else None)
+    admitted.from_cache = cached
+    return admitted
 
 
 @contained

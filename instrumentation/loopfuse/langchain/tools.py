@@ -55,20 +55,22 @@ def handled_error(wrapped: Wrapped, _: Any, args: Any, kwargs: Any) -> Any:
 
 
 @contained
-def _admit(tool: Any, args: Any, kwargs: Any) -> ToolRun | None:
+def _admit(tool: Any, args: Any, kwargs: Any) -> ToolRun:
     given = argument(args, kwargs, 0, "tool_input")
     arguments = _from_model(tool, given) if isinstance(given, dict) else str(given)
-    if gated := tool_gate.admit(tool.name, arguments, call_id=kwargs.get("tool_call_id") or ""):
-        gated.steers = steers
+    gated = tool_gate.admit(tool.name, arguments, kwargs.get("tool_call_id") or "")
+    gated.steers = steers
     return gated
 
 
 def _from_model(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
     """Without the state, store and runtime that LangGraph has added to the model's arguments."""
     schema = tool.args_schema
-    annotated = _injected_fields(schema) if isinstance(schema, type) else frozenset()
-    injected = annotated.union(getattr(tool, "_injected_args_keys", ()))
-    return {name: value for name, value in given.items() if name not in injected}
+    injected = _injected_fields(schema) if isinstance(schema, type) else frozenset()
+    own = dict(given)
+    for name in (*injected, *getattr(tool, "_injected_args_keys", ())):
+        own.pop(name, None)
+    return own
 
 
 @lru_cache(maxsize=1024)

@@ -34,8 +34,6 @@ def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
     api = _APIS[path]
     body = {**options.json_data, **options.extra_json} if options.extra_json else options.json_data
     call = gate.admit(api.request(body, _server_of(client)))
-    if call is None:
-        return None
     http = HttpCall(call, api, options, body.get("stream") is True)
     if call.note or callable(getattr(options, "post_parser", None)):
         http.prepare()

@@ -75,8 +75,7 @@ def _admit(event: Any) -> "tuple[ModelCall, Any] | None":
     body = json.loads(event) if raw else event if isinstance(event, dict) else event.to_dict()
     if body.get("type") != "response.create" or scope.open_call.get():
         return None
-    if not (call := gate.admit(RESPONSES.request(body, Server()))):
-        return None
+    call = gate.admit(RESPONSES.request(body, Server()))
     if call.note:
         body = RESPONSES.with_note(body, call.note)
         event = json.dumps(body) if raw else body

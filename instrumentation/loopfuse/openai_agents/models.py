@@ -78,8 +78,7 @@ def _admit(plain: partial[Any], model: Any) -> Sending | None:
         "previous_response_id": plain.keywords.get("previous_response_id"),
     }
     server = Server(provider.partition("/")[0] or type(model).__name__)
-    if not (call := gate.admit(RESPONSES.request(body, server))):
-        return None
+    call = gate.admit(RESPONSES.request(body, server))
     return Sending(call, plain, _with_note(plain, body, call.note) if call.note else None)
 
 

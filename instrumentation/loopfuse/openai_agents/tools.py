@@ -41,4 +41,4 @@ def _answer(refusal: str) -> Any:
 @contained
 def _admit(kwargs: Any) -> ToolRun | None:
     call_id = kwargs["context"].tool_call_id
-    return tool_gate.admit(kwargs["function_tool"].name, kwargs["arguments"], call_id=call_id)
+    return tool_gate.admit(kwargs["function_tool"].name, kwargs["arguments"], call_id)

@@ -61,7 +61,7 @@ class Search(Struct):
             self.own = None
         if self.request.previous_id or self.request.conversation:
             return self._kept_by_provider()
-        if not self.tail.at(1):
+        if len(self.tail.marks) < 2:
             return self._by_scratchpad() or Link(None, [])
         link = self._by_reply()
         return link if link.parent else self._by_growth() or self._by_scratchpad() or link
@@ -160,7 +160,7 @@ class Search(Struct):
         return links[0] if len(links) == 1 else None
 
     def _is_sent_again(self, turn: Turn) -> bool:
-        return turn.size == self.request.size and turn.context == self.tail.context()
+        return turn.size == self.request.size and turn.context == self.tail.marks
 
 
 def _exchange_in(added: list[Message], said: Message) -> Exchange | None:

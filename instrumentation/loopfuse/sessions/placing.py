@@ -74,7 +74,7 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
         return Placed(request, frame, around, turn, own, now, depth, tail, exempt=exempt)
 
     link = Search(runtime.links, runtime.reader, request, tail, own, session).link()
-    context = tail.context()
+    context = tail.marks
     is_new = not (session or link.parent)
     session = session or (link.parent.session if link.parent else _new(runtime, own, context, now))
     if frame.root:

@@ -32,9 +32,13 @@ class Tail(Struct):
     _read: list[Message] = []
     _trailing: list[Message] = []
     newest: Message | None = None
+    marks: tuple[int, ...] = ()
+    """Of the last few messages, by which the next request will be known to follow this one."""
 
     def __post_init__(self) -> None:
-        self.newest = self.at(0)
+        self.at(_CONTEXT_MESSAGES - 1)
+        if self._read:
+            self.newest, self.marks = self._read[0], tuple(map(mark, self._read))
 
     def at(self, position: int) -> Message | None:
         read = self._read
@@ -49,10 +53,11 @@ class Tail(Struct):
                 self._trailing.insert(0, message)
         return None
 
-    def context(self, start: int = 0, length: int = _CONTEXT_MESSAGES) -> tuple[int, ...]:
+    def context(self, start: int, length: int = _CONTEXT_MESSAGES) -> tuple[int, ...]:
         """Marks of the few messages from `start` back."""
-        if start + length > len(self._read):
-            self.at(start + length - 1)
+        if start + length <= _CONTEXT_MESSAGES:
+            return self.marks[start : start + length]
+        self.at(start + length - 1)
         return tuple(map(mark, self._read[start : start + length]))
 
     def exchanges(self) -> Iterator[tuple[Exchange, int]]:

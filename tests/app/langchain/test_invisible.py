@@ -57,7 +57,7 @@ HOOKS = [
     (graphs._GraphRun, "_keeps_lane"),
     (messages, "read_message"),
     (messages, "reply_of"),
-    (models, "_request"),
+    (models, "read_request"),
     (models, "get_llm_cache"),
     (streams.Chunks, "feed"),
     (tools, "_from_model"),
