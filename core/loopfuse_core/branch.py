@@ -1,6 +1,5 @@
 """A line of work with its own evidence and turn count: the main one, a sub-agent, a relay."""
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from loopfuse_core.episode import Episode
@@ -18,21 +17,6 @@ _HOPS = 3
 _REFUSED = Form.REFUSED
 
 
-class Previous(Struct, frozen=True, gc=False):
-    """What the next Step is compared with. A whole Step is a dozen objects to keep and to free."""
-
-    agent: str = ""
-    waited_s: float = 0
-    error: ErrorClass = ErrorClass.NONE
-    action: bytes = b""
-    outcome: bytes = b""
-    failure: bytes = b""
-    brief: bool = False
-
-
-_NO_STEP = Previous()
-
-
 class Branch:
     __slots__ = (
         "agent",
@@ -40,12 +24,17 @@ class Branch:
         "has_called",
         "heeded",
         "hops",
-        "last",
+        "last_agent",
+        "last_error",
+        "last_failure",
+        "last_waited_s",
         "memory",
+        "paid",
         "progress",
         "risk",
         "tools",
         "turns",
+        "was_brief",
     )
 
     def __init__(self) -> None:
@@ -59,8 +48,11 @@ class Branch:
         self.agent, self.hops = "", 0
         self.heeded = False
         """A Step was the progress that a nudge had asked for. Whoever counts it clears it."""
-        self.last = _NO_STEP
-        """The last Step, idle ones between two others aside."""
+        self.paid: Receipt | None = None
+        """For the turn whose Step is still to come."""
+        # Of the last Step, idle ones between two others aside. A whole Step is a dozen objects.
+        self.last_agent, self.last_waited_s, self.was_brief = "", 0.0, False
+        self.last_error, self.last_failure = ErrorClass.NONE, b""
         self.has_called = False
         self.tools: tuple[str, ...] = ()
         """Of the last Step that called any, while the policy has transitions."""
@@ -82,17 +74,12 @@ class Branch:
         if news is not FRESH or self.episode is not None:
             news = self._weigh(step, news, paid, profile.loops)
             stale = step if news >= ECHO else None
-        self.memory.remember(step)
-        if news is not IDLE or step.action == self.last.action:
-            self.last = Previous(
-                step.agent,
-                step.waited_s,
-                step.error,
-                step.action,
-                step.outcome,
-                step.failure,
-                step.brief,
-            )
+        is_aside = news is IDLE and step.action != self.memory.last_action
+        self.memory.remember(step, is_aside)
+        if not is_aside:
+            self.last_agent, self.last_waited_s = step.agent, step.waited_s
+            self.last_error, self.last_failure = step.error, step.failure
+            self.was_brief = step.brief
         return stale
 
     def _take_over(self, step: Step) -> tuple[Step, News]:
@@ -117,9 +104,9 @@ class Branch:
         outcome = self.memory.outcome_of(step.action)
         if outcome is None:
             return step
-        episode, last = self.episode, self.last
-        if last.action == step.action:
-            failure, error = last.failure, last.error
+        episode = self.episode
+        if self.memory.last_action == step.action:
+            failure, error = self.last_failure, self.last_error
         else:
             failure, error = (episode.failure, episode.error) if episode else (b"", step.error)
         return replace(step, outcome=outcome, failure=failure, error=error)
@@ -144,32 +131,32 @@ class Branch:
         return IDLE if limits and all(own and own.exempt for own in limits) else news
 
     def _worsen(self, step: Step, news: News, paid: Receipt, loops: Loops) -> News:
-        episode, last = self.episode, self.last
+        episode, memory = self.episode, self.memory
         if episode is None:
             episode = self.episode = Episode()
-            episode.restart_pace(last.waited_s, loops)
+            episode.restart_pace(self.last_waited_s, loops)
         episode.pace(step, loops)
         if news is ECHO and episode.paced:
             return FRESH  # A poll whose answer moves.
-        if step.outcome == last.outcome:
+        if step.outcome == memory.last_outcome:
             episode.identical += 1
         else:  # The first of a streak may have passed as idle.
-            episode.identical = 2 if self.memory.ledger.endswith(step.outcome) else 1
+            episode.identical = 2 if memory.ledger.endswith(step.outcome) else 1
         if step.failure:
-            takes_turns = news is News.SAME_ERROR and episode.retries and last.failure
+            takes_turns = news is News.SAME_ERROR and episode.retries and self.last_failure
             if step.failure != episode.failure and not takes_turns:
                 episode.retries, episode.varied = 1, 0
             episode.failure = step.failure
             episode.retries += 1
-            episode.varied += step.action != last.action
-        episode.worsen(step, news, self.memory.old_thought(step), last.brief)
+            episode.varied += step.action != memory.last_action
+        episode.worsen(step, news, memory.old_thought(step), self.was_brief)
         episode.record(step, paid)
         return news
 
     def _ease(self, episode: Episode, step: Step, news: News, loops: Loops) -> None:
-        if step.action == self.last.action and not step.error:
+        if step.action == self.memory.last_action and not step.error:
             episode.forgive_streak()  # The poll moved or the retry worked, so repeating was right.
-            news = FRESH if self.last.error else news
+            news = FRESH if self.last_error else news
         if news is IDLE:
             episode.waited_s += step.waited_s
             return
@@ -183,8 +170,7 @@ class Branch:
             self._end_episode()
 
     def _keeps_failing(self) -> bool:
-        last = self.last
-        return not last.failure or self.memory.ledger.count(last.outcome) > 1
+        return not self.last_failure or self.memory.ledger.count(self.memory.last_outcome) > 1
 
     def _end_episode(self) -> None:
         self.heeded |= bool(self.episode and self.episode.nudged)

@@ -31,7 +31,7 @@ from loopfuse_core.step import (
     Wait,
 )
 from loopfuse_core.verdict import Action, Evidence, Verdict
-from loopfuse_core.watch import MOST_UNANSWERED, Watch
+from loopfuse_core.watch import Watch
 from loopfuse_core.wire import AnyEvent
 
 __all__ = ["Engine", "Watch"]
@@ -62,7 +62,7 @@ class Engine:
             case Opening():
                 return self._on_opening(watch, event)
             case Gap():
-                watch.unanswered.clear()
+                watch.first_turns.clear()
                 for branch in watch.branches.values():
                     branch.forget()
             case Ending():
@@ -88,10 +88,10 @@ class Engine:
         watch.meter.add(spend, watch.calm)
         if spend.is_turn:
             watch.turns += 1
-            unanswered = watch.unanswered
-            unanswered[spend.branch] = receipt.write(watch.turns, spend)
-            if len(unanswered) > MOST_UNANSWERED:
-                del unanswered[next(iter(unanswered))]
+            if branch := watch.branches.get(spend.branch):
+                branch.paid = receipt.write(watch.turns, spend)
+            else:
+                watch.expect_branch(spend)
         if self._waits.by_target:
             self._waits.saw_life((watch.scope, watch.session, ""))
         return None if watch.meter.is_calm or watch.stopped else self._check_spend(watch, spend)
@@ -108,9 +108,9 @@ class Engine:
             watch.steps += 1
             if watch.steps > watch.turns:
                 watch.turns = watch.steps
-        paid = watch.unanswered.pop(step.branch, None) or receipt.write(watch.turns, None)
         branch = watch.branches.get(step.branch) or watch.open_branch(step)
-        last = branch.last
+        paid, branch.paid = branch.paid or receipt.write(watch.turns, None), None
+        agent_before = branch.last_agent
         stale = branch.take(step, paid, profile)
         if watch.timeline is not None:
             watch.timeline.add(step, paid, stale is not None)
@@ -121,7 +121,7 @@ class Engine:
             return None
         verdict = None
         if not watch.stopped:
-            verdict = self._check_limits(watch, branch, last.agent, step, profile)
+            verdict = self._check_limits(watch, branch, agent_before, step, profile)
             if stale and not verdict and branch.episode:
                 verdict = self._judge(watch, branch, branch.episode, stale, profile)
         if step.calls and not watch.calm.turns:

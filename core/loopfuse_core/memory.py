@@ -58,14 +58,24 @@ _CALLS: Final = Form.CALLS
 class Memory:
     """Bytes and strings only: they are compact, and searching them runs at the speed of C."""
 
-    __slots__ = ("failures", "ledger", "passages", "thoughts", "words")
+    __slots__ = ("_before_asides", "failures", "ledger", "passages", "thoughts", "words")
 
     def __init__(self) -> None:
         self.ledger = b""
         """The action and the outcome of each recent Step."""
+        self._before_asides: bytes | None = None
+        """The ledger's last record, from before the latest Steps, if those were asides."""
         self.failures = b""
         self.words = self.passages = self.thoughts = ""
         """The recent Steps' three sketches, run together."""
+
+    @property
+    def last_action(self) -> bytes:
+        return self._last_record()[:HASH_BYTES]
+
+    @property
+    def last_outcome(self) -> bytes:
+        return self._last_record()[HASH_BYTES:]
 
     def grade(self, step: Step, passed_on: bool) -> News:
         """`passed_on`: lately no agent has kept the work for more than a turn."""
@@ -85,7 +95,9 @@ class Memory:
                 return self._grade_other_result(step, asked) if asked else FRESH
         return self._grade_old_result(step, asked, passed_on)
 
-    def remember(self, step: Step) -> None:
+    def remember(self, step: Step, is_aside: bool) -> None:
+        """An aside, such as a note between two tries, does not become the last Step."""
+        self._before_asides = self._last_record() if is_aside else None
         self.ledger = self.ledger[_LEDGER] + (step.action + step.outcome)
         self.words = self.words[_WORDS] + step.action_sketch
         if step.thought_sketch:
@@ -145,6 +157,9 @@ class Memory:
         if self._was_last(step):
             return IDLE if step.is_sampled else FRESH
         return ECHO if asked > 1 or len(step.action_sketch) >= _SENTENCE_WORDS else FRESH
+
+    def _last_record(self) -> bytes:
+        return self.ledger[-_RECORD_BYTES:] if self._before_asides is None else self._before_asides
 
     def _was_last(self, step: Step) -> bool:
         return self.ledger.endswith(step.action, 0, -HASH_BYTES)

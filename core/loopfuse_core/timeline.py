@@ -29,7 +29,7 @@ class Mark(Struct, frozen=True, gc=False):
     cost_usd: float | None
 
 
-_Packed = tuple[receipt.Receipt, bool, float, int, str, tuple[Call, ...], bytes, ErrorClass]
+_Packed = tuple[int, receipt.Receipt, bool, float, int, str, tuple[Call, ...], bytes, ErrorClass]
 _pack = msgspec.msgpack.Encoder().encode
 _unpack = msgspec.msgpack.Decoder(list[_Packed]).decode
 _EMPTY_ARRAY = 0x90
@@ -46,8 +46,8 @@ class Timeline:
         self._full_pages: tuple[bytes, ...] = ()
 
     def add(self, step: Step, paid: receipt.Receipt, stale: bool) -> None:
-        calls, agent = step.calls[_FIRST_CALLS], step.agent
-        packed = (paid, stale, step.at, step.branch, agent, calls, step.action, step.error)
+        calls, agent, error = step.calls[_FIRST_CALLS], step.agent, step.error
+        packed = (step.id, paid, stale, step.at, step.branch, agent, calls, step.action, error)
         self._page += _pack(packed)
         self._count += 1
         if self._count == _STEPS_A_PAGE:
@@ -58,12 +58,15 @@ class Timeline:
         """Oldest first."""
         return [_mark(each) for page in self._pages() for each in _unpack(page)][-STEPS:]
 
+    def step_ids(self) -> list[int]:
+        return [each[0] for page in self._pages() for each in _unpack(page)]
+
     def _pages(self) -> tuple[bytes, ...]:
         return *self._full_pages, (_EMPTY_ARRAY + self._count).to_bytes() + self._page
 
 
 def _mark(packed: _Packed) -> Mark:
-    paid, stale, at, branch, agent, calls, action, error = packed
+    _, paid, stale, at, branch, agent, calls, action, error = packed
     tools = tuple(call.tool for call in calls)
     turn, tokens, cost_usd = receipt.read(paid)
     return Mark(turn, at, branch, agent, tools, crc32(action), stale, error, tokens, cost_usd)

@@ -2,15 +2,15 @@
 
 from msgspec import Struct, field
 
+from loopfuse_core import receipt
 from loopfuse_core.branch import Branch
 from loopfuse_core.policy import Policy, Profile
-from loopfuse_core.receipt import Receipt
 from loopfuse_core.rules.budget import NEAR, Calm, Meter, Tallies
-from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, Step
+from loopfuse_core.step import MAIN_BRANCH, RELAY_BRANCH, Spend, Step
 from loopfuse_core.timeline import Timeline
 
 MOST_BRANCHES = 128
-MOST_UNANSWERED = 16
+_MOST_FIRST_TURNS = 16
 SUSPICIOUS_RISK = 0.3
 """Reached by the third identical Step: a turn before the nudge."""
 
@@ -34,8 +34,8 @@ class Watch(Struct, eq=False, gc=False):
     stopped: bool = False
     tallies: Tallies | None = None
     branches: dict[int, Branch] = {}
-    unanswered: dict[int, Receipt] = {}
-    """By branch, the turn whose Step is still to come."""
+    first_turns: dict[int, receipt.Receipt] = {}
+    """Of branches with no Step yet. Many never have one, and must not push out those that do."""
     timeline: Timeline | None = None
     """Kept only for a caller that sets it."""
 
@@ -84,6 +84,11 @@ class Watch(Struct, eq=False, gc=False):
         for branch in self.branches.values():
             branch.turns = 0
 
+    def expect_branch(self, spend: Spend) -> None:
+        self.first_turns[spend.branch] = receipt.write(self.turns, spend)
+        if len(self.first_turns) > _MOST_FIRST_TURNS:
+            del self.first_turns[next(iter(self.first_turns))]
+
     def open_branch(self, step: Step) -> Branch:
         branches = self.branches
         if len(branches) >= MOST_BRANCHES:
@@ -92,6 +97,7 @@ class Watch(Struct, eq=False, gc=False):
             start = hash((self.steps, step.branch)) % len(held)
             del branches[min(held[start : start + 4], key=lambda key: branches[key].risk)]
         branch = branches[step.branch] = Branch()
+        branch.paid = self.first_turns.pop(step.branch, None)
         return branch
 
     def _budget_used(self) -> float:

@@ -1,15 +1,17 @@
-"""The index of writers holds those of live sessions, and no others."""
+"""Which sessions and writers the processor keeps."""
+
+import pytest
 
 from loopfuse_core.wire import Stop
 from loopfuse_processor.sessions.session import MAX_WRITERS
 from tests.processor.assembly import assemble
-from tests.processor.traffic import KEYS, Writer, failing_turns, spend
+from tests.processor.traffic import KEYS, Writer, failing_turns, spend, step
 
 NOW = 1_800_000_000.0
 
 
-def take(judge, writer, *events):
-    judge.take(((writer.report(*events, urgent=True), KEYS.current), b""), NOW)
+def take(judge, writer, *events, now=NOW):
+    judge.take(((writer.report(*events, urgent=True), KEYS.current), b""), now)
 
 
 def test_a_session_that_was_let_go_is_judged_again_when_it_returns():
@@ -38,3 +40,35 @@ def test_a_writer_that_gains_a_kill_switch_keeps_its_evidence():
     take(judge, writer, *failing_turns(5, at=NOW))
     assert len(judge.table.writers) == 1
     assert [type(order) for order in sent] == [Stop]
+
+
+def test_a_flood_pushes_out_silent_sessions_and_none_that_is_at_work():
+    (judge, _), busy, silent = assemble(), Writer(), Writer()
+    for writer in (busy, silent):
+        take(judge, writer, spend(at=NOW))
+    for second in range(1, 31):
+        take(judge, busy, spend(at=NOW), now=NOW + second)
+        for _ in range(100):
+            take(judge, Writer(), now=NOW + second)
+    assert judge.table.live["shop", busy.session].watch.turns == 31
+    assert ("shop", silent.session) not in judge.table.live
+
+
+def test_a_session_at_work_does_not_keep_idle_ones_from_being_let_go():
+    (judge, _), busy = assemble(), Writer()
+    take(judge, busy)
+    take(judge, Writer())
+    take(judge, busy, now=NOW + 0.9e9)
+    judge.tick(NOW + 1.1e9)
+    assert list(judge.table.live) == [("shop", busy.session)]
+
+
+@pytest.mark.parametrize("turns_alone", [1, 8, 32, 100])
+def test_steps_from_before_a_second_writer_joined_are_not_counted_again(turns_alone):
+    judge, _ = assemble()
+    steps = [
+        step("read", {"page": n}, f"row {n}", at=NOW, id=n + 1) for n in range(turns_alone + 1)
+    ]
+    take(judge, Writer(session="shared"), *steps[:-1])
+    take(judge, Writer(session="shared"), *steps[-33:])
+    assert judge.table.live["shop", "shared"].watch.steps == turns_alone + 1

@@ -46,7 +46,7 @@ class Onlooker:
             key = (each.scope[:MAX_NAME_CHARS], each.session[:MAX_NAME_CHARS])
             service = each.service[:MAX_NAME_CHARS]
             session = self.table.live.get(key) or self.table.add(key, service, "", now)
-            self.table.live.move_to_end(key)
+            self.table.requeue(session, now)
             session.last_seen_at = now
             session.trace = span_ids(each.trace_id, each.span_id)
             for event in each.events:

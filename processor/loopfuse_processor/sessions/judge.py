@@ -24,9 +24,6 @@ from loopfuse_processor.sessions.stops import Hold, Stops
 from loopfuse_processor.sessions.table import SessionTable
 from loopfuse_processor.telemetry.metrics import Metrics
 
-RECENT_STEP_IDS = 48
-_FORGOTTEN_A_TIME = 16
-
 Arrival = tuple[tuple[Report, Key], SpanIds]
 """A Report with its sender's key, and the span that carried it."""
 
@@ -55,7 +52,8 @@ class Judge:
         (report, key), trace = arrival
         writer = self.table.writers.get(report.packed_origin) or self._join(report, key, now)
         session, endpoint = writer.session, writer.endpoint
-        self.table.live.move_to_end(session.key)
+        if now - session.queued_at > self.table.slack_s:
+            self.table.requeue(session, now)
         session.last_seen_at, session.trace = now, trace
         if endpoint is not None:
             endpoint.last_seen_at = now
@@ -163,12 +161,8 @@ class Judge:
             self.stops.follow(hold, writer)
 
     def _step(self, session: Session, writer: Writer, step: Step, now: float) -> Verdict | None:
-        if step.id > 0:
-            if session.is_shared and session.has_step_from_another(writer, step.id):
-                return None
-            writer.step_ids.append(step.id)
-            if len(writer.step_ids) > RECENT_STEP_IDS:
-                del writer.step_ids[:_FORGOTTEN_A_TIME]
+        if session.is_shared and not session.claim_step(writer, step.id):
+            return None
         session.run_tool_calls += len(step.calls)
         self._breakers.note(session, writer, step, now)
         if session.precedes_run(writer, step.at):

@@ -23,6 +23,7 @@ from loopfuse_processor.telemetry.metrics import Usage
 MAX_NAME_CHARS = 1_024
 MAX_WRITERS = 64
 MAX_OPEN_WAITS = 256
+RECENT_STEP_IDS = 48
 MAX_VERDICTS = 4
 MAX_CURVE_POINTS = 32
 
@@ -80,6 +81,7 @@ class Session:
         "nudges_counted",
         "opened_at",
         "opened_by",
+        "queued_at",
         "run_ended_at",
         "run_last_at",
         "run_started_at",
@@ -101,7 +103,7 @@ class Session:
         self._timeline = watch.timeline = Timeline()
         self.usage = usage
         self.signed = signed
-        self.started_at = self.last_seen_at = now
+        self.started_at = self.last_seen_at = self.queued_at = now
         self.trace: SpanIds = b""
         self.writers: dict[int, Writer] = {}
         self.is_shared = False
@@ -123,8 +125,21 @@ class Session:
             return False
         return writer.our_time(at) < self.opened_at
 
-    def has_step_from_another(self, writer: Writer, step_id: int) -> bool:
-        return any(step_id in each.step_ids for each in self.writers.values() if each is not writer)
+    def share(self) -> None:
+        """A second writer is about to join. Until now, only the timeline kept Steps' ids."""
+        [first] = self.writers.values()
+        first.step_ids.extend(id for id in self._timeline.step_ids() if id > 0)
+        self.is_shared = True
+
+    def claim_step(self, writer: Writer, step_id: int) -> bool:
+        """False if another writer has reported this Step already."""
+        if step_id <= 0:
+            return True
+        if any(step_id in each.step_ids for each in self.writers.values() if each is not writer):
+            return False
+        writer.step_ids.append(step_id)
+        del writer.step_ids[:-RECENT_STEP_IDS]
+        return True
 
     def count_spend(self, spend: Spend, usage: Usage) -> None:
         """Call it once the Engine has seen the Spend."""

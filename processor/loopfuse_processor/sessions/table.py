@@ -13,6 +13,8 @@ from loopfuse_processor.telemetry.metrics import UNKNOWN_STATUS, Metrics
 
 EXPIRIES_A_TICK = 500
 """Sessions that went idle together are let go over several ticks, so that no kill waits."""
+_SLACK = 1 / 30
+"""Of the idle timeout. Moving a session to the back at each Report would cost a twentieth more."""
 _SPARED_A_TIME = 8
 _STOP_STATUS = {"budget": Status.OVER_BUDGET, OPERATOR: Status.STOPPED_BY_OPERATOR}
 
@@ -23,7 +25,8 @@ class SessionTable:
     ) -> None:
         self.engine = Engine(policy)
         self.live: OrderedDict[SessionKey, Session] = OrderedDict()
-        """The one heard from longest ago comes first."""
+        """The one heard from longest ago comes first, to within `slack_s`."""
+        self.slack_s = idle_timeout_s * _SLACK
         self.writers: dict[bytes, Writer] = {}
         """Of all live sessions, by packed Origin."""
         self._metrics = metrics
@@ -43,12 +46,17 @@ class SessionTable:
 
     def enrol(self, writer: Writer, origin: bytes) -> None:
         session = writer.session
+        if session.writers and not session.is_shared and writer.id not in session.writers:
+            session.share()
         self.writers.pop(writer.origin, None)
         self.writers[origin] = session.writers[writer.id] = writer
         writer.origin = origin
         if len(session.writers) > MAX_WRITERS:
             del self.writers[session.writers.pop(next(iter(session.writers))).origin]
-        session.is_shared = len(session.writers) > 1
+
+    def requeue(self, session: Session, now: float) -> None:
+        session.queued_at = now
+        self.live.move_to_end(session.key)
 
     def count_heeded(self, session: Session) -> None:
         self._metrics.nudges_heeded[()] += session.watch.nudges_heeded - session.nudges_counted
@@ -77,12 +85,17 @@ class SessionTable:
     def _evict(self) -> None:
         """A session under suspicion goes to the back, so that a flood cannot wash it out."""
         for _ in range(_SPARED_A_TIME):
-            oldest = next(iter(self.live.values()))
+            oldest = self._longest_silent()
             if oldest.halted or not oldest.watch.suspicious:
                 break
             self.live.move_to_end(oldest.key)
         self._metrics.sessions_evicted[()] += 1
         self._drop(oldest)
+
+    def _longest_silent(self) -> Session:
+        while (oldest := next(iter(self.live.values()))).last_seen_at > oldest.queued_at:
+            self.requeue(oldest, oldest.last_seen_at)
+        return oldest
 
     def _drop(self, session: Session) -> None:
         del self.live[session.key]
