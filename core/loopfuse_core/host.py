@@ -1,4 +1,4 @@
-"""The shared secret and the policy, as both sides find them.
+"""The shared secret, the policy and OTLP's settings, as both sides find them.
 
 This is the one module of core that touches the environment and the disk. The Engine never
 imports it.
@@ -76,3 +76,9 @@ def _publish(path: Path, secret: str) -> None:
         draft.write(secret.encode())
         draft.flush()
         path.hardlink_to(draft.name)
+
+
+def otlp_setting(signal: str, name: str) -> str:
+    """An `OTEL_EXPORTER_OTLP_*` variable: the signal's own, or else the common one."""
+    own = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}")
+    return (own or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()

@@ -154,37 +154,37 @@ def test_a_tighter_policy_holds_from_the_next_turn(limit):
     assert (stop.rule, stop.turn) == ("budget", 11)
 
 
-def some_of(**limits):
-    return st.fixed_dictionaries({}, optional={n: st.integers(*r) for n, r in limits.items()})
+def one_of(**limits):
+    return st.one_of([st.fixed_dictionaries({n: st.integers(*r)}) for n, r in limits.items()])
 
 
 POLICIES = st.fixed_dictionaries(
     {
-        "budget": some_of(
-            turns=(1, 12),
-            cost_usd=(1, 20),
+        "budget": one_of(
+            turns=(8, 14),
+            cost_usd=(1, 5),
             tokens=(1, 2000),
             unpriced_tokens=(1, 1000),
-            session_cost_usd_per_day=(1, 30),
+            session_cost_usd_per_day=(1, 8),
             session_unpriced_tokens_per_day=(1, 1500),
             depth=(1, 4),
         ),
-        "alerts": some_of(spend_usd_per_hour=(1, 10), context_tokens=(100, 400)),
+        "alerts": one_of(spend_usd_per_hour=(1, 15), context_tokens=(100, 400)),
     }
 )
 PAID_TURNS = st.tuples(
-    st.none() | st.integers(0, 3), st.integers(0, 300), st.integers(0, 3), st.booleans()
+    st.none() | st.floats(0, 1.5), st.integers(0, 300), st.integers(0, 3), st.booleans()
 )
 
 
-@given(POLICIES, st.lists(PAID_TURNS, min_size=5, max_size=20), st.sampled_from([1, 5 * HOUR]))
+@given(POLICIES, st.lists(PAID_TURNS, min_size=15, max_size=30), st.sampled_from([1, 5 * HOUR]))
 def test_skipping_the_checks_while_calm_changes_nothing(policy, paid, gap_s):
     def seen():
         session, states = Session(policy), []
         for n, (cost_usd, tokens, depth, opens) in enumerate(paid):
             at = START + n * gap_s
             events = [spend(cost_usd, tokens=tokens, depth=depth, at=at), fresh(n + 1)[n].step(at)]
-            for event in [Opening(at, sure=True)] * (opens and n % 3 == 0) + events:
+            for event in [Opening(at, sure=True)] * (opens and n % 13 == 0) + events:
                 states.append((session.observe(event), session.watch.suspicious))
         return states
 

@@ -1,9 +1,12 @@
 """What survives: restarts, a failing store, and the death of a replica."""
 
+import json
 import sqlite3
 import time
 from contextlib import closing
+from pathlib import Path
 
+import msgspec
 import psycopg
 import pytest
 from alembic.autogenerate import compare_metadata
@@ -15,6 +18,8 @@ from loopfuse_processor.store.database import Database
 from tests.deploy.programs import postgresql
 from tests.processor.traffic import ENV, Writer, failing_turns, opening, send, spend
 from tests.support.processor import running_processor, wait_until
+
+EARLIER_STORES = Path(__file__).with_name("stores")
 
 
 @pytest.fixture
@@ -53,6 +58,21 @@ def test_what_was_reported_as_stored_survives_kill_9(env, app, other_app):
         other_app.wait_for(Stop, looped.session)
         send(processor, looped.report(opening()))
         other_app.wait_for(Resume, looped.session)
+
+
+@pytest.mark.parametrize("dump", sorted(EARLIER_STORES.glob("*.sql")), ids=lambda dump: dump.stem)
+def test_an_earlier_store_opens_whole(dump, path):
+    path.parent.mkdir()
+    with closing(sqlite3.connect(path)) as earlier:
+        earlier.executescript(dump.read_text())
+        stored = earlier.execute("SELECT id, incident, session_view FROM loopfuse_incidents")
+        incidents = {id: [json.loads(part) for part in parts] for id, *parts in stored}
+    database = Database(f"sqlite:///{path}")
+    assert_schema_is_current(database)
+    opened = {id: msgspec.json.encode(database.incident(id)) for id in incidents}
+    assert {id: list(json.loads(view).values()) for id, view in opened.items()} == incidents
+    holds = {hold.session: hold.verdict.rule for hold in database.holds_since(None)[0]}
+    assert holds == {"looped": "retry", "held": "operator"}
 
 
 def test_a_locked_or_deleted_store_delays_no_stop_and_catches_up(env, path, app):

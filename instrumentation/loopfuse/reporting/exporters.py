@@ -7,6 +7,8 @@ from urllib.parse import urlsplit
 from opentelemetry import trace
 from opentelemetry.sdk.trace.export import SpanExporter
 
+from loopfuse_core.host import otlp_setting
+
 TIMEOUT_S = 1
 _CONNECT_S = 0.2
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
@@ -15,7 +17,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 def for_processor() -> SpanExporter:
     """To LOOPFUSE_PROCESSOR over gRPC, or else wherever the OTEL_* settings send spans."""
     address = os.environ.get("LOOPFUSE_PROCESSOR", "").strip()
-    if not address and _otlp_setting("PROTOCOL").startswith("http"):
+    if not address and _is_http():
         from opentelemetry.exporter.otlp.proto.http import trace_exporter as http
 
         return http.OTLPSpanExporter(timeout=TIMEOUT_S)
@@ -62,8 +64,8 @@ def give_up_on_local_collector(provider: trace.TracerProvider | None) -> None:
 
 def _local_collector() -> tuple[str, int] | None:
     """Where both the app's spans and ours go, if that is on this machine."""
-    usual = "localhost:4318" if _otlp_setting("PROTOCOL").startswith("http") else "localhost:4317"
-    host, port = _address(_otlp_setting("ENDPOINT") or usual)
+    usual = "localhost:4318" if _is_http() else "localhost:4317"
+    host, port = _address(otlp_setting("traces", "ENDPOINT") or usual)
     is_shared = not os.environ.get("LOOPFUSE_PROCESSOR")
     return (host, port) if is_shared and port and host in _LOOPBACK else None
 
@@ -73,7 +75,5 @@ def _address(endpoint: str) -> tuple[str, int]:
     return parts.hostname or "", parts.port or 0
 
 
-def _otlp_setting(name: str) -> str:
-    settings = os.environ
-    specific = settings.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}")
-    return (specific or settings.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
+def _is_http() -> bool:
+    return otlp_setting("traces", "PROTOCOL").startswith("http")

@@ -17,6 +17,7 @@ from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
 from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from prometheus_client import CollectorRegistry, generate_latest
 
+from loopfuse_core.host import otlp_setting
 from loopfuse_processor.settings import SettingsError
 from loopfuse_processor.telemetry.metrics import Metrics
 
@@ -100,17 +101,12 @@ class Telemetry:
 
 def _exporters(signal: str) -> list[Any]:
     """As the SDK would choose them, but none by default: the default endpoint is this process."""
-
-    def setting(name: str) -> str:
-        own = os.environ.get(f"OTEL_EXPORTER_OTLP_{signal.upper()}_{name}")
-        return (own or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")).strip()
-
     chosen = os.environ.get(f"OTEL_{signal.upper()}_EXPORTER") or "otlp"
     names = {name.strip() for name in chosen.split(",")} - {"none", "prometheus"}
     if "otlp" in names:
         names.remove("otlp")
-        protocol = setting("PROTOCOL") or "grpc"
-        if setting("ENDPOINT"):
+        protocol = otlp_setting(signal, "PROTOCOL") or "grpc"
+        if otlp_setting(signal, "ENDPOINT"):
             names.add(_EXPORTERS.get(protocol, protocol))
     known = entry_points(group=f"opentelemetry_{signal}_exporter")
     if unknown := names - known.names:
