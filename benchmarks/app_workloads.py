@@ -99,7 +99,7 @@ def image():
 def streams(client):
     """Real Streams over real SSE bytes. Only building each chunk's model is skipped."""
     made = []
-    for _ in range(20):
+    for _ in range(RUN_TURNS):
         shared = head("chat.completion.chunk")
         choices = [
             {"index": 0, "delta": {"content": f"{w} "}} for w in RANDOM.choices(WORDS, k=198)

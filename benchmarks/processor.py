@@ -85,7 +85,7 @@ def throughput():
         for name, mix in MIXES.items():
             rounds = []
             for _ in range(ROUNDS):
-                batches = fleet.batches(80_000 if "others_each" in mix else 30_000, **mix)
+                batches = fleet.batches(240_000 if "others_each" in mix else 60_000, **mix)
                 rounds.append(
                     (rate(processor.pid, processor.grpc, batches), rate(*yardstick, batches))
                 )

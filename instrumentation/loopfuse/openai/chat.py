@@ -39,7 +39,7 @@ class _Choice(Struct, gc=False):
 
 
 class _Chunk(Struct, gc=False):
-    choices: list[_Choice] | None = None
+    choices: tuple[_Choice, ...] | None = None
     usage: dict[str, Any] | None = None
 
 
@@ -54,6 +54,12 @@ class _Draft:
         self.text: list[str] = []
         self.calls: dict[object, tuple[str, str, list[str]]] = {}
         self.finish_reason = ""
+        self._heard = 0
+
+    def unheard(self) -> str:
+        """The text that has come since this was last asked."""
+        start, self._heard = self._heard, len(self.text)
+        return "".join(self.text[start:])
 
     def add_call(self, delta: _CallDelta) -> None:
         # Some servers number no calls, or give every call the number 0.
@@ -78,7 +84,7 @@ class _StreamReader:
         self.complete = False
 
     def feed(self, events: list[bytes]) -> str:
-        prose: list[str] = []
+        drafts, thoughts = self._drafts, []
         # Nearly every chunk repeats the id and the model, so they are read from a few.
         for whole in decode_events(_WHOLE_CHUNKS, events[-2:]):
             self._head = whole if whole.get("id") else self._head
@@ -86,20 +92,19 @@ class _StreamReader:
             if chunk.usage:
                 self._usage = chunk.usage
             for choice in chunk.choices or ():
-                draft, delta = self._drafts[choice.index], choice.delta or _Delta(choice.text)
-                if said := delta.content:
-                    draft.text.append(said)
-                if (
-                    said := said or delta.reasoning_content or delta.reasoning
-                ) and not choice.index:
-                    prose.append(said)
+                draft, delta = drafts[choice.index], choice.delta or _Delta(choice.text)
+                if delta.content:
+                    draft.text.append(delta.content)
+                elif not choice.index:
+                    thoughts.append(delta.reasoning_content or delta.reasoning or "")
                 if delta.tool_calls or delta.function_call:
                     for call in delta.tool_calls or [_CallDelta(function=delta.function_call)]:
                         draft.add_call(call)
                 if choice.finish_reason:
                     draft.finish_reason = choice.finish_reason
-                    self.complete = all(each.finish_reason for each in self._drafts.values())
-        return "".join(prose)
+                    self.complete = all(each.finish_reason for each in drafts.values())
+        first = drafts.get(0) or drafts.get(None)
+        return "".join(thoughts) + (first.unheard() if first else "")
 
     def reply(self) -> Reply:
         drafts = self._drafts.values()

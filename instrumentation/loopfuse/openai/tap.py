@@ -18,8 +18,8 @@ from loopfuse.gate import ModelCall
 from loopfuse.openai.api import Api
 from loopfuse.request import Reply
 
-_BATCH_BYTES = 16 * 1024
-"""About 60 tokens of a stream. Decoding events in batches costs a fifth of doing it singly."""
+_BATCH_BYTES = 32 * 1024
+"""About 120 tokens, a quarter of the shortest chant. Batches cost a fifth of single events."""
 _DATA = re.compile(rb"\ndata: ?(\{.*)")
 _TAPPED = ("iter_bytes", "aiter_bytes", "close", "aclose")
 
@@ -45,21 +45,27 @@ class Tap:
         self._call.turn.settle = self._settle
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
+        unread, session = self._unread, self._call.session
         with self._reading_to_the_end() as response:
             for chunk in type(response).iter_bytes(response, *args, **kwargs):
-                if stopped := self._take(chunk):
+                unread += chunk
+                if (len(unread) > self._read_at or session.stop) and (stopped := self._look()):
                     response.close()
                     raise stopped
+                self._reading = False
                 yield chunk
                 self._reading = True
 
     async def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
+        unread, session = self._unread, self._call.session
         with self._reading_to_the_end() as response:
             async with aclosing(type(response).aiter_bytes(response, *args, **kwargs)) as chunks:
                 async for chunk in chunks:
-                    if stopped := self._take(chunk):
+                    unread += chunk
+                    if (len(unread) > self._read_at or session.stop) and (stopped := self._look()):
                         await response.aclose()
                         raise stopped
+                    self._reading = False
                     yield chunk
                     self._reading = True
 
@@ -87,13 +93,11 @@ class Tap:
             raise
         self._finish()
 
-    def _take(self, chunk: bytes) -> SessionStopped | None:
-        self._unread += chunk
-        if len(self._unread) > self._read_at and self._stream:
+    def _look(self) -> SessionStopped | None:
+        """Read what has come, which may be a chant. Returns the exception that ends the stream."""
+        if self._stream:
             self._read_events()
-        stopped = self._call.cut_off() if self._call.session.stop else None
-        self._reading = stopped is not None
-        return stopped
+        return self._call.cut_off()
 
     @contained
     def _read_events(self) -> None:
