@@ -33,7 +33,7 @@ from tests.processor import traffic
 from tests.processor.assembly import assemble
 from tests.support.processor import running_processor, wait_until
 
-ROUNDS = 5
+ROUNDS = 9
 MIXES = {
     "model spans only (plain OpenAI)": {},
     "model and tool spans (LangChain)": {"tool_spans": True},
@@ -183,10 +183,9 @@ def kill(seconds=15):
             tempfile.TemporaryDirectory() as folder,
             Collector(Path(folder)).running(LOOPFUSE_PROCESSOR=processor.grpc) as collector,
         ):
-            print(
-                "through the Collector, at",
-                describe_load(collector.otlp, app, fleet, half, seconds),
-            )
+            for load in (half, half / 2):  # The Collector needs a core of its own for the first.
+                outcome = describe_load(collector.otlp, app, fleet, load, seconds)
+                print("through the Collector, at", outcome)
 
 
 def timed_ms(processor, path):

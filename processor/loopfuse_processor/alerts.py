@@ -16,6 +16,7 @@ from loopfuse_processor.records import (
     ShownVerdict,
     StopState,
 )
+from loopfuse_processor.sessions import span_ids
 from loopfuse_processor.sessions.session import Session
 from loopfuse_processor.telemetry.export import Telemetry
 from loopfuse_processor.telemetry.metrics import flag, rule_label
@@ -34,7 +35,7 @@ class Alerts:
         self, session: Session, verdict: Verdict, by: Decider, stop: StopState | None
     ) -> None:
         session.remember(verdict)
-        summary, trace = session.summary(stop), session.latest_span()
+        summary, trace = session.summary(stop), span_ids.unpack(session.trace)
         self._report(summary, verdict, by, *trace)
         if _is_grave(verdict):
             session.usage.stops += verdict.enforced and verdict.action is Action.STOP

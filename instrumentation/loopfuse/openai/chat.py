@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -45,6 +46,7 @@ class _Chunk(Struct, gc=False):
 
 _CHUNKS = msgspec.json.Decoder(list[_Chunk])
 _WHOLE_CHUNKS = msgspec.json.Decoder(list[dict[str, Any]])
+_finish_reason = attrgetter("finish_reason")
 
 
 class _Draft:
@@ -102,17 +104,15 @@ class _StreamReader:
                         draft.add_call(call)
                 if choice.finish_reason:
                     draft.finish_reason = choice.finish_reason
-                    self.complete = all(each.finish_reason for each in drafts.values())
+                    self.complete = all(map(_finish_reason, drafts.values()))
         first = drafts.get(0) or drafts.get(None)
         return "".join(thoughts) + (first.unheard() if first else "")
 
     def reply(self) -> Reply:
         drafts = self._drafts.values()
-        return reply_of(
-            self._head | {"usage": self._usage},
-            tuple(draft.message() for draft in drafts),
-            tuple(draft.finish_reason for draft in drafts if draft.finish_reason),
-        )
+        reasons = tuple(filter(None, map(_finish_reason, drafts)))
+        messages = tuple(map(_Draft.message, drafts))
+        return reply_of(self._head | {"usage": self._usage}, messages, reasons)
 
 
 def _read_reply(raw: Any) -> Reply:

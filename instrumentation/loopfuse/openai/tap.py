@@ -7,7 +7,7 @@ object. The app's own objects stay the client's, with their types and every meth
 import re
 import weakref
 from collections.abc import AsyncIterator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing
 from typing import Any
 
 import msgspec
@@ -46,7 +46,7 @@ class Tap:
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
         unread, session = self._unread, self._call.session
-        with self._reading_to_the_end() as response:
+        with self as response:
             for chunk in type(response).iter_bytes(response, *args, **kwargs):
                 unread += chunk
                 if (len(unread) > self._read_at or session.stop) and (stopped := self._look()):
@@ -58,7 +58,7 @@ class Tap:
 
     async def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
         unread, session = self._unread, self._call.session
-        with self._reading_to_the_end() as response:
+        with self as response:
             async with aclosing(type(response).aiter_bytes(response, *args, **kwargs)) as chunks:
                 async for chunk in chunks:
                     unread += chunk
@@ -83,15 +83,13 @@ class Tap:
             self._finish()
         return self._response()
 
-    @contextmanager
-    def _reading_to_the_end(self) -> Iterator[Any]:
+    def __enter__(self) -> Any:
+        """The response is being read to its end."""
         self._reading = True
-        try:
-            yield self._response()
-        except BaseException as error:
-            self._finish(None if isinstance(error, GeneratorExit) else error)
-            raise
-        self._finish()
+        return self._response()
+
+    def __exit__(self, kind: type | None, error: BaseException | None, *_: object) -> None:
+        self._finish(None if isinstance(error, GeneratorExit) else error)
 
     def _look(self) -> SessionStopped | None:
         """Read what has come, which may be a chant. Returns the exception that ends the stream."""

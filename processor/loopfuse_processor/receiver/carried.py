@@ -5,16 +5,13 @@ from the span's bytes, where protobuf's encoders put it. Its signature shows whe
 right. If not, the span is decoded, which finds any Report and names any fault.
 """
 
-import re
-
 from loopfuse_core.keys import Keyring
 from loopfuse_core.wire import REPORT, Refused, open_report
 from loopfuse_processor.receiver import schema
 from loopfuse_processor.sessions.judge import Arrival
-from loopfuse_processor.sessions.session import span_ids
+from loopfuse_processor.sessions.span_ids import HEAD
 
 _KEY = REPORT.encode()
-_leading_ids = re.compile(rb"\n\x10.{16}\x12\x08.{8}", re.DOTALL).match
 
 
 def carried(span: bytes, keys: Keyring) -> Arrival | None:
@@ -22,15 +19,10 @@ def carried(span: bytes, keys: Keyring) -> Arrival | None:
     _, key, rest = span.rpartition(_KEY)
     if not key:
         return None
-    if ids := _leading_ids(span):
-        try:
-            # A tag and a length for the value, and again for its text. From 128 characters to
-            # 16 KB, a length is two bytes of seven bits each, and the first has the eighth set.
-            sealed = rest[6 : 6 - 128 + rest[4] + 128 * rest[5]]
-            return open_report(sealed, keys), ids[0]
-        except (Refused, IndexError):
-            pass
-    decoded = schema.Span.FromString(schema.bounded(span))
-    if sealed := decoded.attributes[REPORT].string_value:
-        return open_report(sealed, keys), span_ids(decoded.trace_id, decoded.span_id)
-    return None
+    try:
+        # A tag and a length for the value, and again for its text. From 128 characters to 16 KB,
+        # a length is two bytes of seven bits each, and the first has the eighth set.
+        return open_report(rest[6 : 6 - 128 + rest[4] + 128 * rest[5]], keys), span[HEAD]
+    except (Refused, IndexError):
+        sealed = schema.Span.FromString(schema.bounded(span)).attributes[REPORT].string_value
+    return (open_report(sealed, keys), span[HEAD]) if sealed else None

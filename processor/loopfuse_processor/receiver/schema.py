@@ -25,8 +25,6 @@ message_type { name: "ScopeSpans"
 message_type { name: "Scope"
   field { name: "name" number: 1 type: TYPE_STRING } }
 message_type { name: "Span"
-  field { name: "trace_id" number: 1 type: TYPE_BYTES }
-  field { name: "span_id" number: 2 type: TYPE_BYTES }
   field { name: "attributes" number: 9 label: LABEL_REPEATED type_name: "AttributesEntry" }
   nested_type { name: "AttributesEntry" options { map_entry: true }
     field { name: "key" number: 1 type: TYPE_STRING }

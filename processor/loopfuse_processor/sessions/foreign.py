@@ -17,7 +17,8 @@ from loopfuse_core.step import Opening, Spend, Step
 from loopfuse_core.verdict import Action
 from loopfuse_processor.alerts import Alerts
 from loopfuse_processor.dialects import DialectReader, ForeignEvents
-from loopfuse_processor.sessions.session import MAX_NAME_CHARS, Session, span_ids
+from loopfuse_processor.sessions import span_ids
+from loopfuse_processor.sessions.session import MAX_NAME_CHARS, Session
 from loopfuse_processor.sessions.table import SessionTable
 
 
@@ -48,7 +49,7 @@ class Onlooker:
             session = self.table.live.get(key) or self.table.add(key, service, "", now)
             self.table.requeue(session, now)
             session.last_seen_at = now
-            session.trace = span_ids(each.trace_id, each.span_id)
+            session.trace = span_ids.pack(each.trace_id, each.span_id)
             for event in each.events:
                 self._observe(session, event)
 

@@ -19,7 +19,8 @@ from loopfuse_processor.alerts import Alerts
 from loopfuse_processor.callbacks import Callbacks
 from loopfuse_processor.fleet.breaker import Breakers
 from loopfuse_processor.records import OPERATOR, Decider, SessionSummary
-from loopfuse_processor.sessions.session import MAX_NAME_CHARS, Session, SessionKey, SpanIds, Writer
+from loopfuse_processor.sessions.session import MAX_NAME_CHARS, Session, SessionKey, Writer
+from loopfuse_processor.sessions.span_ids import SpanIds
 from loopfuse_processor.sessions.stops import Hold, Stops
 from loopfuse_processor.sessions.table import SessionTable
 from loopfuse_processor.telemetry.metrics import Metrics

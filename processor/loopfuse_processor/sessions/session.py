@@ -3,8 +3,6 @@
 import struct
 from array import array
 
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
-
 from loopfuse_core.engine import Watch
 from loopfuse_core.order import Sequencer
 from loopfuse_core.step import Spend, Wait
@@ -18,6 +16,7 @@ from loopfuse_processor.records import (
     ShownVerdict,
     StopState,
 )
+from loopfuse_processor.sessions.span_ids import SpanIds
 from loopfuse_processor.telemetry.metrics import Usage
 
 MAX_NAME_CHARS = 1_024
@@ -34,12 +33,6 @@ _EVERY_OTHER_POINT = struct.Struct(f"{_POINT.size}s{_POINT.size}x" * (MAX_CURVE_
 
 SessionKey = tuple[str, str]
 """A scope and an id."""
-SpanIds = bytes
-"""An encoded Span with only its trace id and its own id, which are read only for an alert."""
-
-
-def span_ids(trace_id: bytes, span_id: bytes) -> SpanIds:
-    return Span(trace_id=trace_id[:16], span_id=span_id[:8]).SerializeToString()
 
 
 class Writer(Sequencer):
@@ -175,11 +168,6 @@ class Session:
         if self._risk_of != (changed_at := max(self.last_seen_at, self.opened_at)):
             self._risk, self._risk_of = self.watch.risk, changed_at
         return -1.0 if self.halted else self._risk, self.watch.cost_usd
-
-    def latest_span(self) -> tuple[bytes, bytes]:
-        """Its trace id and its own."""
-        span = Span.FromString(self.trace)
-        return span.trace_id, span.span_id
 
     def remember(self, verdict: Verdict) -> None:
         self.verdicts = (*self.verdicts, verdict)[-MAX_VERDICTS:]
