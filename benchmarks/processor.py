@@ -138,7 +138,8 @@ class TimingSwitch(traffic.KillSwitch):
 def kill_times_ms(address, app, seconds):
     """From a deciding Step that is still to be sealed, to the kill switch's answer to the Stop."""
     times, end = [], time.monotonic() + seconds
-    with grpc.insecure_channel(address) as channel:
+    # A connection of its own, as an app has. By default it would share the load's.
+    with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
 
         def send(report):
             message = traffic.request([traffic.carrying(report)])

@@ -99,7 +99,7 @@ class Processor:
             await asyncio.sleep(TICK_S)
             ticks += 1
             try:
-                self.judge.tick(time.time())
+                await self.intake.slicer.run(self.judge.tick(time.time()))
                 self.callbacks.tick(time.time())
                 if ticks % TICKS_A_CHORE == 0:
                     self._chores(time.time())

@@ -67,9 +67,9 @@ def disorder(data, reports):
 def deliver(judge, reports, now, step_s):
     for report in reports:
         now += step_s
-        judge.tick(now)
+        list(judge.tick(now))
         judge.take(((report, KEYS.current), b""), now)
-    judge.tick(now + PATIENCE_S)
+    list(judge.tick(now + PATIENCE_S))
 
 
 @settings(max_examples=300)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from loopfuse_core.order import PATIENCE_S
 from loopfuse_core.wire import Stop
 from loopfuse_processor.sessions.session import MAX_WRITERS
 from tests.processor.assembly import assemble
@@ -17,7 +18,7 @@ def take(judge, writer, *events, now=NOW):
 def test_a_session_that_was_let_go_is_judged_again_when_it_returns():
     (judge, sent), writer = assemble(), Writer("127.0.0.1:1/a")
     take(judge, writer, spend(at=NOW))
-    judge.tick(NOW + 2e9)
+    list(judge.tick(NOW + 2e9))
     assert not judge.table.writers
 
     take(judge, writer, *failing_turns(at=NOW))
@@ -59,7 +60,7 @@ def test_a_session_at_work_does_not_keep_idle_ones_from_being_let_go():
     take(judge, busy)
     take(judge, Writer())
     take(judge, busy, now=NOW + 0.9e9)
-    judge.tick(NOW + 1.1e9)
+    list(judge.tick(NOW + 1.1e9))
     assert list(judge.table.live) == [("shop", busy.session)]
 
 
@@ -72,3 +73,18 @@ def test_steps_from_before_a_second_writer_joined_are_not_counted_again(turns_al
     take(judge, Writer(session="shared"), *steps[:-1])
     take(judge, Writer(session="shared"), *steps[-33:])
     assert judge.table.live["shop", "shared"].watch.steps == turns_alone + 1
+
+
+def test_a_kill_need_not_wait_for_all_the_writers_that_lost_a_batch():
+    judge, sent = assemble()
+    for writer in [Writer() for _ in range(10)]:
+        writer.report(spend(at=NOW))
+        judge.take(((writer.report(spend(at=NOW)), KEYS.current), b""), NOW)
+    giving_up = judge.tick(NOW + PATIENCE_S)
+    next(giving_up)
+    lost = list(judge.table.live.values())
+
+    take(judge, Writer("127.0.0.1:1/a"), *failing_turns(at=NOW))
+    assert (len(sent), sum(session.watch.turns for session in lost)) == (1, 1)
+    list(giving_up)
+    assert sum(session.watch.turns for session in lost) == 10

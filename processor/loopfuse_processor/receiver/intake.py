@@ -26,15 +26,13 @@ from loopfuse_processor.receiver.census import MAX_PARTS, has_too_many_parts
 from loopfuse_processor.sessions.foreign import Onlooker
 from loopfuse_processor.sessions.judge import Judge
 from loopfuse_processor.settings import bears
+from loopfuse_processor.slicer import Slicer
 from loopfuse_processor.telemetry.metrics import Metrics
 
 MAX_RESOURCE_BYTES = 64 * 2**10
 MAX_SIGNING_INSTANCES = 50_000
 SMALL_REQUEST_BYTES = 16 * 2**10
-SLICE_S = 0.002
 RETRY_AFTER_S = 1
-_TURNS_A_PAUSE = 3
-"""A request or a callback takes several turns of the loop, and should not wait a slice for each."""
 _OWN_A_STEP = 64
 _OTHERS_A_STEP = 128
 _FOREIGN_A_STEP = 8
@@ -80,6 +78,7 @@ class Intake:
         self._token = token
         self._max_backlog_bytes = max_backlog_bytes
         self._backlog_bytes = 0
+        self.slicer = Slicer()
         self._turn = asyncio.Lock()
         self._signers: dict[int, None] = {}
         self._warned_at: dict[str, float] = {}
@@ -96,6 +95,7 @@ class Intake:
             raise self.refusal("unauthenticated", "send Authorization: Bearer and the token")
 
     async def export(self, data: bytes) -> ExportTraceServiceResponse:
+        self.slicer.arrivals += 1
         if len(data) <= SMALL_REQUEST_BYTES:
             return await self._read(data)
         if self._backlog_bytes >= self._max_backlog_bytes:
@@ -115,16 +115,10 @@ class Intake:
         except DecodeError:
             raise self.refusal("malformed", "not an OTLP ExportTraceServiceRequest") from None
         rejected: Counter[str] = Counter()
-        pause_at = time.monotonic() + SLICE_S
-        for _ in self._steps(request, rejected):
-            if time.monotonic() >= pause_at:
-                for _ in range(_TURNS_A_PAUSE):
-                    await asyncio.sleep(0)
-                pause_at = time.monotonic() + SLICE_S
+        await self.slicer.run(self._steps(request, rejected))
         return self._answer(rejected)
 
     def _steps(self, request: Any, rejected: Counter[str]) -> Iterator[None]:
-        """Does the work, and yields wherever it may be paused."""
         arrived = time.time()
         for source in request.resource_spans:
             resource, others = source.resource, []

@@ -6,7 +6,7 @@ belongs to: a verdict on a run that a person has since ended must never fall on 
 """
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 
 from msgspec.structs import astuple, replace
@@ -64,13 +64,15 @@ class Judge:
         if writer.waiting_since is not None:
             self._waiting[writer] = session
 
-    def tick(self, now: float) -> None:
+    def tick(self, now: float) -> Iterator[None]:
+        """Yields between writers: after one lost batch, thousands give up waiting together."""
         for writer, session in list(self._waiting.items()):
             is_live = self.table.live.get(session.key) is session
             if is_live and (events := writer.expire(now)):
                 self._judge(session, writer, events, now)
             if not is_live or writer.waiting_since is None:
                 del self._waiting[writer]
+            yield
         for watch, verdict in self.table.engine.tick(now):
             session = self.table.live[watch.scope, watch.session]
             self._decide(session, None, verdict, "processor", now)
