@@ -45,7 +45,7 @@ def watching(
         chosen = Policy.from_dict(dict(policy))
     else:
         chosen = host.load_policy(Path(policy) if policy else None)
-    instrumentor, seen = LoopfuseInstrumentor(), Seen()  # type: ignore[no-untyped-call]
+    instrumentor, seen = LoopfuseInstrumentor(), Seen()
     was_on = instrumentor.is_instrumented_by_opentelemetry
     if not was_on:
         instrumentor.instrument(**options)

@@ -46,11 +46,10 @@ def read_message(raw: Any) -> Message:
     held = raw.__dict__  # A pydantic model's attributes are slow to read, and slower to miss.
     role, content = _ROLES.get(held["type"]) or role_of(raw), held["content"]
     if role == "assistant":
-        calls = []
-        for call in (*held.get("tool_calls", ()), *held.get("invalid_tool_calls", ())):
-            calls.append(
-                ToolCall(call.get("id") or "", call.get("name") or "", call.get("args") or {})
-            )
+        calls = [
+            ToolCall(call.get("id") or "", call.get("name") or "", call.get("args") or {})
+            for call in (*held.get("tool_calls", ()), *held.get("invalid_tool_calls", ()))
+        ]
         prose = content if type(content) is str else said(content)
         return Message(role, prose, tuple(calls), "", held["name"] or "")
     attachments: tuple[str, ...] = ()
