@@ -19,6 +19,7 @@ import tracemalloc
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import grpc
@@ -142,13 +143,15 @@ def kill_times_ms(address, app, seconds):
     with grpc.insecure_channel(address, [("grpc.use_local_subchannel_pool", 1)]) as channel:
 
         def send(report):
+            """False if it is pushed back. The time until it is taken counts."""
             message = traffic.request([traffic.carrying(report)])
-            channel.unary_unary(EXPORT)(message.SerializeToString(), timeout=30)
+            answer = channel.unary_unary(EXPORT).future(message.SerializeToString(), timeout=30)
+            return answer.code() is grpc.StatusCode.OK
 
         while time.monotonic() < end:
             writer, turns = app.writer(), traffic.failing_turns()
             began = time.perf_counter()
-            send(writer.report(*turns, urgent=True))
+            wait_until(partial(send, writer.report(*turns, urgent=True)))
             app.wait_for(Stop, writer.session)
             times.append(1_000 * (app.answered_at - began))
             app.orders.clear()
@@ -184,7 +187,7 @@ def kill(seconds=15):
             tempfile.TemporaryDirectory() as folder,
             Collector(Path(folder)).running(LOOPFUSE_PROCESSOR=processor.grpc) as collector,
         ):
-            for load in (half, half / 2):  # The Collector needs a core of its own for the first.
+            for load in (half / 2, half):  # The second may leave a Collector behind.
                 outcome = describe_load(collector.otlp, app, fleet, load, seconds)
                 print("through the Collector, at", outcome)
 
