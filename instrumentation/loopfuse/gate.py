@@ -38,8 +38,7 @@ if TYPE_CHECKING:
 
 def admit(request: Request) -> "ModelCall":
     runtime = process.runtime()
-    if runtime.loader is None:
-        runtime.start_loading()
+    runtime.start_loading()
     with runtime.lock:
         placed = placing.place(runtime, request, time.time())
         turn, session = placed.turn, placed.turn.session

@@ -49,16 +49,16 @@ class Runtime:
         self.waits: dict[int, Waiting] = {}
         self.wait_timer: threading.Thread | None = None
         self.breakers: dict[str, tuple[Breaker, float]] = {}
-        self.hello_fades_at = -float("inf")
-        self.loader: threading.Thread | None = None
+        self._hello_fades_at = -float("inf")
+        self._loader: threading.Thread | None = None
 
     @property
     def hello_is_fresh(self) -> bool:
-        return time.monotonic() < self.hello_fades_at
+        return time.monotonic() < self._hello_fades_at
 
     def greeted(self, hello: wire.Hello) -> None:
         """Follow the processor's policy, except where this app has settings of its own."""
-        self.hello_fades_at = time.monotonic() + wire.HELLO_FRESH_S
+        self._hello_fades_at = time.monotonic() + wire.HELLO_FRESH_S
         if self.setup.policy or os.environ.get("LOOPFUSE_POLICY"):
             return
         policy = Policy.from_dict(hello.policy)
@@ -82,14 +82,15 @@ class Runtime:
 
     def start_loading(self) -> None:
         """Read the price list while the first model call is under way."""
-        load = contained(pricing.load_price_list)
-        self.loader = threading.Thread(target=load, name="loopfuse-prices", daemon=True)
-        self.loader.start()
+        if self._loader is None:
+            load = contained(pricing.load_price_list)
+            self._loader = threading.Thread(target=load, name="loopfuse-prices", daemon=True)
+            self._loader.start()
 
     def finish_loading(self) -> None:
         """A child forked in the middle of an import would wait for that import for ever."""
-        if self.loader and self.loader.is_alive():
-            self.loader.join()
+        if self._loader and self._loader.is_alive():
+            self._loader.join()
 
     def close(self) -> None:
         self.reporter.close()

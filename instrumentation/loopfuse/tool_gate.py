@@ -100,8 +100,7 @@ class ToolRun(Struct, eq=False):
         run_token, depth_token, last_turn, span_token = self._tokens
         current.reset(run_token)
         scope.tool_depth.reset(depth_token)
-        if scope.last_turn.get() is not last_turn:
-            scope.last_turn.set(last_turn)  # A sub-agent's calls are not the caller's own.
+        scope.last_turn.set(last_turn)  # A sub-agent's calls are not the caller's own.
         if span_token:
             context.detach(span_token)
         self._end(error)

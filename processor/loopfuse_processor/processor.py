@@ -19,6 +19,7 @@ from loopfuse_processor.sessions.judge import Judge
 from loopfuse_processor.sessions.stops import Stops
 from loopfuse_processor.sessions.table import SessionTable
 from loopfuse_processor.settings import Settings, receiver_token, webhook_secret
+from loopfuse_processor.slicer import Slicer
 from loopfuse_processor.store.database import Database
 from loopfuse_processor.store.keeper import Keeper
 from loopfuse_processor.telemetry.export import Telemetry
@@ -57,11 +58,13 @@ class Processor:
         unsigned = table(signed=False, size=max(1, settings.max_sessions // UNSIGNED_SHARE))
         self.judge = Judge(signed, stops, self.callbacks, self._breakers, alerts, metrics)
         self.onlooker = Onlooker(unsigned, keys.current, alerts)
+        self._slicer = Slicer()
         self.intake = Intake(
             self.judge,
             self.onlooker,
             keys,
             metrics,
+            self._slicer,
             token=receiver_token(),
             max_backlog_bytes=settings.max_backlog_bytes,
         )
@@ -99,7 +102,7 @@ class Processor:
             await asyncio.sleep(TICK_S)
             ticks += 1
             try:
-                await self.intake.slicer.run(self.judge.tick(time.time()))
+                await self._slicer.run(self.judge.tick(time.time()))
                 self.callbacks.tick(time.time())
                 if ticks % TICKS_A_CHORE == 0:
                     self._chores(time.time())

@@ -109,7 +109,7 @@ def open_sending() -> Sending | None:
 def result(admit: Admit, plain: Send, read: Callable[[Any], Reply]) -> Any:
     if not (sending := admit()):
         return plain()
-    sending.call.proceed()
+    sending.start()
     with sending:
         while True:
             try:
@@ -122,7 +122,7 @@ def result(admit: Admit, plain: Send, read: Callable[[Any], Reply]) -> Any:
 async def result_async(admit: Admit, plain: Send, read: Callable[[Any], Reply]) -> Any:
     if not (sending := admit()):
         return await plain()
-    await sending.call.proceed_async()
+    await sending.start_async()
     with sending:
         while True:
             try:

@@ -36,18 +36,21 @@ class _Carrier(Block):
     def leave(self, error: BaseException | None) -> None:
         _carrier.reset(self._token)
         self._inner.leave(error)
-        turn, self.turn = self.turn, None
-        if turn and not turn.session.stop:
-            scope.last_turn.set(turn)
-            hand_back(turn)
+        if self.turn:
+            carry(self.turn)
+            self.turn = None
 
     def end(self, error: BaseException | None) -> None:
         self._inner.end(error)
 
 
-def hand_back(turn: Turn) -> None:
+@contained
+def carry(turn: Turn) -> None:
+    if turn.session.stop:
+        return
+    scope.last_turn.set(turn)
     # The calls of a graph or a tool inside the chain are not the chain's own.
-    if (carrier := _carrier.get()) and not turn.session.stop and carrier.place == _place():
+    if (carrier := _carrier.get()) and carrier.place == _place():
         carrier.turn = turn
 
 

@@ -73,14 +73,12 @@ def _ways(
 
 @contained
 def _admit(plain: partial[Any], model: Any, cached: bool) -> Sending | None:
-    if outer := scope.open_call.get():
-        if outer.sending and not cached:
-            outer.sending.from_cache = False  # It has come as far as a provider.
-        return None
-    if not plain.args:
+    if (outer := sending.open_sending()) and not cached:
+        outer.from_cache = False  # It has come as far as a provider.
+    if scope.open_call.get() or not plain.args:
         return None
     call = gate.admit(read_request(model, plain.args, plain.keywords))
-    chains.hand_back(call.turn)
+    chains.carry(call.turn)
     admitted = Sending(call, plain, _with_note(plain, call.note) if call.note else None)
     admitted.from_cache = cached
     return admitted

@@ -66,11 +66,9 @@ def _admit(tool: Any, args: Any, kwargs: Any) -> ToolRun:
 def _from_model(tool: Any, given: dict[str, Any]) -> dict[str, Any]:
     """Without the state, store and runtime that LangGraph has added to the model's arguments."""
     schema = tool.args_schema
-    injected = _injected_fields(schema) if isinstance(schema, type) else frozenset()
-    own = dict(given)
-    for name in (*injected, *getattr(tool, "_injected_args_keys", ())):
-        own.pop(name, None)
-    return own
+    annotated = _injected_fields(schema) if isinstance(schema, type) else frozenset()
+    injected = annotated.union(getattr(tool, "_injected_args_keys", ()))
+    return {name: value for name, value in given.items() if name not in injected}
 
 
 @lru_cache(maxsize=1024)

@@ -1,6 +1,7 @@
 """What the adapter needs to know of each API, and the parts that the APIs share."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, Protocol, TypeVar
@@ -117,8 +118,10 @@ def reply_of(
 
 def decode_events(decoder: "msgspec.json.Decoder[list[T]]", events: list[bytes]) -> list[T]:
     """All in one call where possible. An event of an odd shape is passed over."""
-    try:
+    with suppress(ValueError):
         return decoder.decode(b"[%b]" % b",".join(events))
-    except ValueError:
-        singly = events if len(events) > 1 else ()
-        return [each for event in singly for each in decode_events(decoder, [event])]
+    decoded: list[T] = []
+    for event in events:
+        with suppress(ValueError):
+            decoded += decoder.decode(b"[%b]" % event)
+    return decoded

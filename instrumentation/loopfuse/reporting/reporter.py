@@ -55,13 +55,12 @@ class Reporter:
 
     def introduce(self, session: Session) -> None:
         """Before a call: let the processor find this process, and this process's part in it."""
-        now = time.monotonic()
-        if now < self._runtime.hello_fades_at:
+        if self._runtime.hello_is_fresh:
             if session.shared:
                 self.send(session)
             elif session.named and not session.latest:
                 self.send(session, soon=True, even_if_empty=True)
-        elif now > self._ask_for_hello_at:
+        elif (now := time.monotonic()) > self._ask_for_hello_at:
             self._ask_for_hello_at = now + wire.HELLO_FRESH_S
             self.send(session, even_if_empty=True)
 

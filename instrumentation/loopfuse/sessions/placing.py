@@ -96,8 +96,16 @@ def place(runtime: Runtime, request: Request, now: float) -> Placed:
             steps.judge_hop(runtime, session, hop, tail, now)
 
     branch = steps.branch_for(runtime, session, link.parent, relayed=hop > 0)
-    turn = Turn(session, branch, link.parent, context, request.size, frame.agent, frame.visit)
-    turn.trace_id = around.trace_id
+    turn = Turn(
+        session,
+        branch,
+        link.parent,
+        context,
+        request.size,
+        frame.agent,
+        frame.visit,
+        around.trace_id,
+    )
     return Placed(request, frame, around, turn, own, now, depth, tail, delay_s)
 
 

@@ -67,6 +67,7 @@ class Intake:
         onlooker: Onlooker,
         keys: Keyring,
         metrics: Metrics,
+        slicer: Slicer,
         *,
         token: str,
         max_backlog_bytes: int,
@@ -75,10 +76,10 @@ class Intake:
         self._onlooker = onlooker
         self._keys = keys
         self._metrics = metrics
+        self._slicer = slicer
         self._token = token
         self._max_backlog_bytes = max_backlog_bytes
         self._backlog_bytes = 0
-        self.slicer = Slicer()
         self._turn = asyncio.Lock()
         self._signers: dict[int, None] = {}
         self._warned_at: dict[str, float] = {}
@@ -95,7 +96,7 @@ class Intake:
             raise self.refusal("unauthenticated", "send Authorization: Bearer and the token")
 
     async def export(self, data: bytes) -> ExportTraceServiceResponse:
-        self.slicer.arrivals += 1
+        self._slicer.arrivals += 1
         if len(data) <= SMALL_REQUEST_BYTES:
             return await self._read(data)
         if self._backlog_bytes >= self._max_backlog_bytes:
@@ -115,7 +116,7 @@ class Intake:
         except DecodeError:
             raise self.refusal("malformed", "not an OTLP ExportTraceServiceRequest") from None
         rejected: Counter[str] = Counter()
-        await self.slicer.run(self._steps(request, rejected))
+        await self._slicer.run(self._steps(request, rejected))
         return self._answer(rejected)
 
     def _steps(self, request: Any, rejected: Counter[str]) -> Iterator[None]:
