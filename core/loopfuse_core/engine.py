@@ -50,9 +50,9 @@ class Engine:
         return Watch(scope, session, service, task_type, self.policy, profile, calm)
 
     def observe(self, watch: Watch, event: AnyEvent) -> Verdict | None:
-        if isinstance(event, Spend):
+        if type(event) is Spend:
             return self.on_spend(watch, event)
-        if isinstance(event, Step):
+        if type(event) is Step:
             return self.on_step(watch, event)
         if watch.policy is not self.policy:
             self._follow_policy(watch)

@@ -14,7 +14,7 @@ from zlib import crc32
 
 from xxhash import xxh3_64_digest, xxh3_128_digest
 
-from loopfuse_core.keys import Key
+from loopfuse_core.keys import Key, keyed_hash
 
 HASH_BYTES = 8
 _LONG_BYTES = 512
@@ -29,7 +29,7 @@ def to_bytes(text: str) -> bytes:
 
 class Fingerprinter:
     def __init__(self, key: Key) -> None:
-        self._keyed = hashlib.blake2s(key=key.fingerprints, digest_size=HASH_BYTES)
+        self._keyed = keyed_hash(key.fingerprints, HASH_BYTES)
         self._seed = int.from_bytes(
             hashlib.blake2s(key=key.fingerprints, digest_size=8, person=b"seed").digest()
         )

@@ -9,6 +9,12 @@ KEY_ID_BYTES = 4
 MAC_BYTES = 16
 
 
+def keyed_hash(key: bytes, size: int) -> hashlib.blake2b:
+    """To be copied for each message. Keyed BLAKE2b is a MAC in one pass."""
+    # With a first byte, the key's own block is hashed now and not for each message.
+    return hashlib.blake2b(b"\0", key=key, digest_size=size)
+
+
 @dataclass(frozen=True, slots=True)
 class Key:
     id: bytes
@@ -18,7 +24,6 @@ class Key:
     baggage: bytes = field(repr=False)
     api: bytes = field(repr=False)
     reports: hashlib.blake2b = field(repr=False, compare=False)
-    """To be copied. Keyed BLAKE2b is a MAC in one pass, and this one is on every span."""
 
     @classmethod
     def derive(cls, secret: str) -> Self:
@@ -26,8 +31,7 @@ class Key:
             return hmac.digest(secret.encode(), b"loopfuse/1/" + use, "sha256")
 
         prints, orders, baggage, api = map(for_use, b"fingerprints orders baggage api".split())
-        # With a first byte, the key's own block is hashed now and not for each Report.
-        reports = hashlib.blake2b(b"\0", key=for_use(b"reports"), digest_size=MAC_BYTES)
+        reports = keyed_hash(for_use(b"reports"), MAC_BYTES)
         return cls(for_use(b"id")[:KEY_ID_BYTES], prints, orders, baggage, api, reports)
 
 

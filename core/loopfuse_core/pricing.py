@@ -60,7 +60,7 @@ class Pricer:
         """Dollars, or None where the price is unknown. `at` picks among dated prices."""
         if self._prices and (own := self._prices.get(model) or self._prices.get(requested_model)):
             return _at_rates(own, usage)
-        terms = provider, api_url, service_tier, int(at // _SECONDS_AN_HOUR)
+        terms = provider, api_url, service_tier, int(at) // _SECONDS_AN_HOUR
         listing = _look_up(model, terms) or _look_up(requested_model, terms)
         if listing is None:
             return None

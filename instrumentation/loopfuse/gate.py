@@ -13,11 +13,11 @@ Of the methods, only `proceed` raises. `finish` and `fail` work once, whichever 
 """
 
 import time
+from dataclasses import dataclass
 from itertools import islice
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
-from msgspec import Struct
 from opentelemetry import context, trace
 
 from loopfuse import hooks, ladder, process, replies, scope, spans
@@ -56,7 +56,8 @@ def admit(request: Request) -> "ModelCall":
     return call
 
 
-class ModelCall(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class ModelCall:
     _runtime: Runtime
     _placed: Placed
     turn: Turn

@@ -10,10 +10,10 @@ with run:
 import time
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
+from dataclasses import dataclass
 from types import TracebackType
 from typing import Any
 
-from msgspec import Struct
 from opentelemetry import context, trace
 
 from loopfuse import advice, ladder, process, scope, spans
@@ -39,7 +39,8 @@ def admit(name: str, arguments: str | Mapping[str, Any], call_id: str = "") -> "
     return run
 
 
-class ToolRun(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class ToolRun:
     _runtime: Runtime
     call: ToolCall
     _frame: Frame

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import loopfuse
+from loopfuse.openai.usage import read_usage
 from loopfuse_core import wire
 from loopfuse_core.pricing import Pricer, Usage
 from tests.support.agents import list_rows, run_agent
@@ -59,6 +60,22 @@ def test_cost(name, reported, tokens, dollars, how, client, model, spans):
     assert counts == tokens
     assert span.attributes[wire.COST_USD] == pytest.approx(dollars)
     assert wire.USAGE_ESTIMATED not in span.attributes
+
+
+@pytest.mark.parametrize(
+    ("reported", "counts"),
+    [
+        (usage("2000", "500", "2500", cached="1600"), Usage(2000, 500, 1600)),
+        (usage(2000.0, 500.0), Usage(2000, 500)),
+        (usage(2000, 500, cached="n/a"), Usage(2000, 500)),
+        (usage(2000, 500) | {"prompt_tokens_details": [1600]}, Usage(2000, 500)),
+        (usage("many", 500, 2500), None),
+        (usage(float("inf"), 500), None),
+        ("none", None),
+    ],
+)
+def test_counts_of_an_odd_type_are_read_where_they_can_be(reported, counts):
+    assert read_usage(reported) == counts
 
 
 def test_embeddings_are_priced(client, spans):

@@ -72,9 +72,11 @@ def _passing(result: Any) -> Any:
 
 @contained
 def _begin(client: Any, args: Any, kwargs: Any) -> "HttpCall | None":
+    if scope.open_call.get():
+        return None
     options = args[1] if len(args) > 1 else kwargs["options"]
     path = options.url.partition("?")[0]
-    if path not in _WATCHED or options.method.lower() != "post" or scope.open_call.get():
+    if path not in _WATCHED or options.method.lower() != "post":
         return None
     return _http().begin(client, options, path)  # type: ignore[no-any-return]
 

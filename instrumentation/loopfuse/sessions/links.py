@@ -1,9 +1,8 @@
 """Recent turns, indexed by what a later request would hold of them."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import NamedTuple
-
-from msgspec import Struct
 
 from loopfuse.recent import Recent
 from loopfuse.sessions.state import MAX_STOPPED_SESSIONS, Session
@@ -14,7 +13,8 @@ _MAX_LOOKALIKES = 256
 """Turns kept under one key. Their own threads and tasks still find those that are pushed out."""
 
 
-class Turn(Struct, eq=False):
+@dataclass(slots=True, eq=False)
+class Turn:
     """One model call, kept until the conversation has moved on from it."""
 
     session: Session

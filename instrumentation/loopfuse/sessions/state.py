@@ -1,6 +1,7 @@
 """What this process knows of each session."""
 
 import time
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -39,7 +40,8 @@ class Stop(Struct):
     """Of the first refused request. Sending that again is not a person speaking."""
 
 
-class Session(Struct, eq=False, weakref=True):
+@dataclass(slots=True, eq=False, weakref_slot=True)
+class Session:
     scope: str
     id: str
     named: bool
@@ -61,7 +63,7 @@ class Session(Struct, eq=False, weakref=True):
     # Placing calls
     latest: "Turn | None" = None
     lanes: "Recent[str, Turn] | None" = None
-    step_ids: dict[int, None] = {}
+    step_ids: dict[int, None] = field(default_factory=dict)
     main_taken: bool = False
     server_span_id: int = 0
     deepest_hop: int = 0
@@ -86,15 +88,15 @@ class Session(Struct, eq=False, weakref=True):
 
     # Tools
     blocked_calls: tuple[ToolCall, ...] = ()
-    failures: dict[str, Failure] = {}
+    failures: dict[str, Failure] = field(default_factory=dict)
     """By call id or tool name, until the result shows in a request."""
-    effects: dict[str, "Future[Any]"] = {}
+    effects: dict[str, "Future[Any]"] = field(default_factory=dict)
     """Results of this run's calls with side effects, by idempotency key."""
     effects_epoch: int = 0
 
     # Reporting
     origin: bytes = b""
-    log: list[AnyEvent] = []
+    log: list[AnyEvent] = field(default_factory=list)
     events: int = 0
     on_spans: int = 0
     sent: int = 0
