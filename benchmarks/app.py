@@ -2,6 +2,7 @@
 
 Each instrumentation runs in a process of its own, with content capture on, and they take turns.
 A figure is the median, over the rounds, of its CPU time less that of an uninstrumented process.
+A peer that made fewer spans than calls did not do the job, and has no figure.
 """
 
 import argparse
@@ -55,15 +56,19 @@ def instrument(contender, library):
     return flush
 
 
+def workloads_of(library):
+    return importlib.import_module(f"app_{library}").WORKLOADS
+
+
 def work(contender, library, pipe):
-    import app_workloads
+    import app_openai
 
     if hasattr(os, "sched_setaffinity"):  # A thread that changes core starts with cold caches.
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
     logging.disable()  # A peer logs each attribute that the SDK's limit drops.
-    client = app_workloads.stub_client()
+    client = app_openai.stub_client()
     flush = instrument(contender, library)
-    workloads = app_workloads.OPENAI | app_workloads.LANGCHAIN
+    workloads = workloads_of(library)
     while name := pipe.recv():
         run, count = workloads[name](client)
         gc.collect()
@@ -73,9 +78,7 @@ def work(contender, library, pipe):
         spans = flush()
         spent = time.process_time() - began
         gc.unfreeze()
-        if contender != "none" and spans < count:
-            raise RuntimeError(f"{contender} made {spans} spans for {count} calls")
-        pipe.send(spent / count * 1e6)
+        pipe.send(spent / count * 1e6 if spans >= count or contender == "none" else None)
 
 
 def measure(library, names, rounds):
@@ -90,14 +93,13 @@ def measure(library, names, rounds):
 
     for name in names:
         times = [one_round(name) for _ in range(rounds + 1)][1:]
-        yield name, {who: statistics.median(t[who] - t["none"] for t in times) for who in pipes}
+        able = [who for who in pipes if all(t[who] for t in times)]
+        yield name, {who: statistics.median(t[who] - t["none"] for t in times) for who in able}
     for pipe in pipes.values():
         pipe.send(None)
 
 
 def main():
-    import app_workloads
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--only", default="", help="workloads whose name has this in it")
@@ -112,12 +114,11 @@ def main():
         )
         print("| Added CPU, in µs |", " | ".join(CONTENDERS[1:]), "| to official | to fastest |")
         print("|---" * (len(CONTENDERS) + 2) + "|")
-        libraries = {"openai": app_workloads.OPENAI, "langchain": app_workloads.LANGCHAIN}
-        for library, workloads in libraries.items():
-            names = [name for name in workloads if options.only in name]
+        for library in ("openai", "langchain"):
+            names = [name for name in workloads_of(library) if options.only in name]
             for name, added in measure(library, names, options.rounds) if names else ():
-                ours, fastest = added["loopfuse"], min(added[peer] for peer in PEERS)
-                cells = [f"{added[who]:,.0f}" for who in CONTENDERS[1:]]
+                ours, fastest = added["loopfuse"], min(added[who] for who in PEERS if who in added)
+                cells = [f"{added[who]:,.0f}" if who in added else "" for who in CONTENDERS[1:]]
                 cells += [f"{ours / added['official']:.2f}", f"{ours / fastest:.2f}"]
                 print(f"| {name} |", " | ".join(cells), "|", flush=True)
 

@@ -10,7 +10,7 @@ import time
 from contextlib import suppress
 
 import app
-import app_workloads as workloads
+import app_openai as workloads
 import psutil
 
 import loopfuse
