@@ -265,7 +265,7 @@ def _at_ends(mask: Callable[[bytes], bytes], data: bytes) -> bytes:
 def _mask_few_ids(data: bytes) -> bytes:
     if not _ID_SHAPE.search(data.translate(_SHAPES)) and data.find(b"req_") < 0:
         return data
-    without, count = _ID.subn(b"~", data)
+    without, count = _ID.subn(b"~", data, _MOST_STRAYS + 1)
     return without if count <= _MOST_STRAYS else data
 
 

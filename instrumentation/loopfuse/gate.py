@@ -15,7 +15,6 @@ Of the methods, only `proceed` raises. `finish` and `fail` work once, whichever 
 import time
 from dataclasses import dataclass
 from itertools import islice
-from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context, trace
@@ -70,6 +69,7 @@ class ModelCall:
     sending: "Sending | None" = None
     """The framework's side of the call, if it is made through one."""
     _span: trace.Span | None = None
+    _inside: context.Context | None = None
     _chant: Chant | None = None
     _call_token: Any = None
     _span_token: Any = None
@@ -80,6 +80,8 @@ class ModelCall:
         if self.refusal:
             raise self.refusal
         self._span = spans.start_model_span(self._runtime, self._placed)
+        if self._span is not None:
+            self._inside = trace.set_span_in_context(self._span, self._placed.around.context)
 
     async def proceed_async(self) -> None:
         if self.delay_s or self.refusal:
@@ -92,14 +94,12 @@ class ModelCall:
     def __enter__(self) -> None:
         """May be entered again, as for each step of a lazy stream, but not across a yield."""
         self._call_token = scope.open_call.set(self)
-        if self._span is not None:
-            self._span_token = context.attach(trace.set_span_in_context(self._span))
+        if self._inside is not None:
+            self._span_token = context.attach(self._inside)
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         scope.open_call.reset(self._call_token)
-        if self._span is not None:
+        if self._inside is not None:
             context.detach(self._span_token)
         if error is not None and not isinstance(error, StopIteration | StopAsyncIteration):
             self.fail(error)

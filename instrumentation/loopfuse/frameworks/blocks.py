@@ -6,7 +6,6 @@ into the app's code, and be left from another task. It is entered anew for each 
 
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
-from types import TracebackType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -26,13 +25,8 @@ class Block:
     def __enter__(self) -> None:
         pass
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
-        self.leave(error)
-
-    def leave(self, error: BaseException | None) -> None:
-        """Undo `__enter__`."""
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
+        pass
 
     def end(self, error: BaseException | None) -> None:
         """Called once, outside the block. A generator left early ends with GeneratorExit."""

@@ -113,7 +113,7 @@ class Invocation(Block):
                 self._inside = trace.set_span_in_context(self.root.span, outside)
             self._span_token = context.attach(self._inside)
 
-    def leave(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         _current.reset(self._token)
         if self._span_token:
             context.detach(self._span_token)

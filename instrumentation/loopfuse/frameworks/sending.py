@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol, Self
 
-from loopfuse import scope
+from loopfuse import faults, scope
 from loopfuse.faults import attempt, contained
 from loopfuse.frameworks import blocks
 from loopfuse.frameworks.blocks import Block
@@ -34,15 +34,13 @@ class ChunkReader(Protocol):
 class Sending(Block):
     """`plain` makes the call as the app asked for it, and `noted` with the nudge, if any."""
 
-    reader: ChunkReader | None = None
-    """Set once the reply is known to be streamed."""
-    from_cache = False
-    """Then it costs nothing."""
-    _heard = False
-    _prose = ""
-
     def __init__(self, call: ModelCall, plain: Send, noted: Send | None) -> None:
         self.call, self._plain, self.send = call, plain, noted or plain
+        self.reader: ChunkReader | None = None
+        """Set once the reply is known to be streamed."""
+        self.from_cache = False
+        """Then it costs nothing."""
+        self._heard, self._prose = False, ""
 
     def start(self) -> None:
         self.call.proceed()
@@ -54,11 +52,11 @@ class Sending(Block):
         self.call.sending = self
         self.call.__enter__()
 
-    def leave(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         self.call.sending = None
         if error is not None and self._heard:
             self.end(error)  # What was streamed is paid for.
-        self.call.__exit__(None, error, None)
+        self.call.__exit__(kind, error, traceback)
 
     def end(self, error: BaseException | None) -> None:
         if self.reader and not self.call.done and (self._heard or error is None):
@@ -80,18 +78,21 @@ class Sending(Block):
         self.send = self._plain
         return True
 
-    def take(self, chunk: Any) -> None:
-        """Raises SessionStopped to cut the stream."""
+    def take(self, chunk: Any) -> Any:
+        """Returns the chunk, or raises SessionStopped to cut the stream."""
         self._heard = True
-        self._read(chunk)
+        try:
+            self._read(chunk)
+        except Exception as error:  # Not `contained`, which would cost as much as the reading.
+            faults.report("a stream", error)
         if self.call.session.stop and not self.call.done and (stopped := self.call.cut_off()):
             raise stopped
+        return chunk
 
     def settle(self) -> None:
         if self.reader and self.reader.complete:
             self.end(None)
 
-    @contained
     def _read(self, chunk: Any) -> None:
         assert self.reader
         self._prose += self.reader.feed(chunk)
@@ -148,7 +149,7 @@ class _Chunks:
     def __init__(self, admit: Admit, plain: Send, reader: ChunkReader) -> None:
         self._admit, self._plain, self._reader = admit, plain, reader
         self._own: Sending | None = None
-        self._listener: Sending | None = None
+        self._taken: Callable[[Any], Any] = lambda chunk: chunk
         self._source: Any = None
 
     def begin(self) -> Sending | None:
@@ -156,7 +157,7 @@ class _Chunks:
             self._own, own.call.turn.settle = own, own.settle
         # A subclass's stream may read its parent's, whose text must not be heard twice.
         if (sending := own or open_sending()) and sending.reader is None:
-            self._listener, sending.reader = sending, self._reader
+            self._taken, sending.reader = sending.take, self._reader
         return own
 
     def __iter__(self) -> Self:
@@ -196,11 +197,6 @@ class _Chunks:
 
     def _send(self) -> Any:
         return self._own.send() if self._own else self._plain()
-
-    def _taken(self, chunk: Any) -> Any:
-        if self._listener:
-            self._listener.take(chunk)
-        return chunk
 
     def _starts_again(self, error: Exception) -> bool:
         if again := self._own and self._own.withdraw_note(error):

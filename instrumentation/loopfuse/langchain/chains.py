@@ -24,18 +24,18 @@ class _Carrier(Block):
     A loop that the app writes around a chain needs it, as one around a bare client does.
     """
 
-    def __init__(self, inner: Block | None = None) -> None:
+    def __init__(self, inner: Invocation | None = None) -> None:
         self._inner = inner or Block()
+        self.place = _place(inner)
         self.turn: Turn | None = None
 
     def __enter__(self) -> None:
         self._inner.__enter__()
-        self.place = _place()
         self._token = _carrier.set(self)
 
-    def leave(self, error: BaseException | None) -> None:
+    def __exit__(self, kind: type | None, error: BaseException | None, traceback: object) -> None:
         _carrier.reset(self._token)
-        self._inner.leave(error)
+        self._inner.__exit__(kind, error, traceback)
         if self.turn:
             carry(self.turn)
             self.turn = None
@@ -112,5 +112,5 @@ def _is_one_model(runnable: Any) -> bool:
 
 
 @contained
-def _place() -> tuple[Invocation | None, int]:
-    return invocation.current(), scope.tool_depth.get()
+def _place(entering: Invocation | None = None) -> tuple[Invocation | None, int]:
+    return entering or invocation.current(), scope.tool_depth.get()

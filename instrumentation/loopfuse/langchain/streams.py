@@ -33,21 +33,24 @@ class Chunks(_Reader):
         self._call_at: dict[int | None, list[Any]] = {}
 
     def feed(self, chunk: Any) -> str:
-        self._learn(chunk.generation_info)
-        if (message := vars(chunk).get("message")) is None:
+        held = chunk.__dict__  # A pydantic model's attributes are slow to read.
+        if about := held["generation_info"]:
+            self._learn(about)
+        if (message := held.get("message")) is None:
             self._text.append(chunk.text)
             return self._text[-1]
-        fields = vars(message)
-        self._learn(fields["response_metadata"])
+        fields = message.__dict__
+        if about := fields["response_metadata"]:
+            self._learn(about)
         if usage := fields.get("usage_metadata"):
             self._usages.append(usage)
         for piece in fields.get("tool_call_chunks") or ():
             self._add_to_call(piece)
-        self._text.append(messages.said(message.content))
+        self._text.append(messages.said(fields["content"]))
         return self._text[-1] or _reasoning(message)
 
-    def _learn(self, about: dict[str, Any] | None) -> None:
-        if about and not about.items() <= self._about.items():
+    def _learn(self, about: dict[str, Any]) -> None:
+        if not about.items() <= self._about.items():
             self._about |= {key: value for key, value in about.items() if value}
             self.complete = bool(messages.finish_reason(self._about))
 

@@ -61,7 +61,8 @@ def session_here(runtime: Runtime) -> Session | None:
 
 def place(runtime: Runtime, request: Request, now: float) -> Placed:
     frame, own, around = request.frame or scope.frame(), own_turn(runtime), surroundings.current()
-    tail = Tail(request.history(), own is not None and own.session.stop is not None)
+    history = request.history() if request.is_turn else iter(())
+    tail = Tail(history, own is not None and own.session.stop is not None)
     if own and own.settle:
         own.settle()
     session = known_session(runtime, frame, request.conversation)
