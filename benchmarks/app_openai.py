@@ -185,7 +185,7 @@ def streams(client):
         events = [shared | {"choices": [choice]} for choice in choices]
         events.append(shared | {"choices": [], "usage": USAGE})
         made.append(events)
-    serve_streams(client, ChatCompletionChunk, made)
+    serve_streams(client, made, lambda event: ChatCompletionChunk(**event))
     requests = [opening() for _ in made]
 
     def run():
@@ -207,7 +207,7 @@ def response_streams(client):
         events = [{"type": "response.created", "response": begun}]
         events += [{"type": "response.output_text.delta", "delta": w, **place} for w in words]
         made.append([*events, {"type": "response.completed", "response": whole}])
-    serve_streams(client, ResponseStreamEvent, made)
+    serve_streams(client, made, lambda event: construct_type(type_=ResponseStreamEvent, value=event))
     requests = [opening() for _ in made]
 
     def run():
@@ -218,17 +218,17 @@ def response_streams(client):
     return run, len(requests)
 
 
-def serve_streams(client, kind, streams):
+def serve_streams(client, streams, build):
     """Real Streams over real SSE bytes. Only building each event's model is skipped."""
-    built = iter([construct_type(type_=kind, value=each) for events in streams for each in events])
+    built = iter([build(event) for events in streams for event in events])
     client._process_response_data = lambda **_: next(built)
-    answers[:] = [stream_of(client, kind, events) for events in reversed(streams)]
+    answers[:] = [stream_of(client, events) for events in reversed(streams)]
 
 
-def stream_of(client, kind, events):
+def stream_of(client, events):
     body = [f"data: {data}\n\n".encode() for data in [*map(json.dumps, events), "[DONE]"]]
     response = httpx2.Response(200, content=iter(body), request=httpx2.Request("POST", "http://m"))
-    return openai.Stream(cast_to=kind, response=response, client=client)
+    return openai.Stream(cast_to=object, response=response, client=client)
 
 
 WORKLOADS = {
