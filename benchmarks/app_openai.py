@@ -207,7 +207,9 @@ def response_streams(client):
         events = [{"type": "response.created", "response": begun}]
         events += [{"type": "response.output_text.delta", "delta": w, **place} for w in words]
         made.append([*events, {"type": "response.completed", "response": whole}])
-    serve_streams(client, made, lambda event: construct_type(type_=ResponseStreamEvent, value=event))
+    serve_streams(
+        client, made, lambda event: construct_type(type_=ResponseStreamEvent, value=event)
+    )
     requests = [opening() for _ in made]
 
     def run():

@@ -28,8 +28,8 @@ class Tap:
     def __init__(self, call: ModelCall, api: Api, *, streamed: bool) -> None:
         self._call, self._api = call, api
         self._stream = api.stream_reader() if streamed and api.stream_reader else None
-        self._unread = bytearray(b"\n")
-        self._read_at = _BATCH_BYTES
+        self._unread = [b"\n"]
+        self._room = _BATCH_BYTES
         self._reading = False
         self._done = False
 
@@ -38,18 +38,19 @@ class Tap:
         self._response = weakref.ref(response)
         self._finalizer = weakref.finalize(response, self._finish)
         if response.is_closed and not self._stream:
-            self._unread += response.content
+            self._unread.append(response.content)
             self._finish()
             return
         vars(response).update({name: getattr(self, name) for name in _TAPPED})
         self._call.turn.settle = self._settle
 
     def iter_bytes(self, *args: Any, **kwargs: Any) -> Iterator[bytes]:
-        unread, session = self._unread, self._call.session
+        keep, session = self._unread.append, self._call.session
         with self as response:
             for chunk in type(response).iter_bytes(response, *args, **kwargs):
-                unread += chunk
-                if (len(unread) > self._read_at or session.stop) and (stopped := self._look()):
+                keep(chunk)
+                self._room -= len(chunk)
+                if (self._room < 0 or session.stop) and (stopped := self._look()):
                     response.close()
                     raise stopped
                 self._reading = False
@@ -57,12 +58,13 @@ class Tap:
                 self._reading = True
 
     async def aiter_bytes(self, *args: Any, **kwargs: Any) -> AsyncIterator[bytes]:
-        unread, session = self._unread, self._call.session
+        keep, session = self._unread.append, self._call.session
         with self as response:
             async with aclosing(type(response).aiter_bytes(response, *args, **kwargs)) as chunks:
                 async for chunk in chunks:
-                    unread += chunk
-                    if (len(unread) > self._read_at or session.stop) and (stopped := self._look()):
+                    keep(chunk)
+                    self._room -= len(chunk)
+                    if (self._room < 0 or session.stop) and (stopped := self._look()):
                         await response.aclose()
                         raise stopped
                     self._reading = False
@@ -99,12 +101,12 @@ class Tap:
 
     @contained
     def _read_events(self) -> None:
-        unread = self._unread
+        unread = b"".join(self._unread)
         whole = max(unread.rfind(b"\n"), 0)
         events = _DATA.findall(unread, 0, whole)
-        del unread[:whole]
+        self._unread[:] = [unread[whole:]]
         # One very long event is not searched again for each of its chunks.
-        self._read_at = 2 * len(unread) + _BATCH_BYTES
+        self._room = len(unread) - whole + _BATCH_BYTES
         if self._stream and (prose := self._stream.feed(events)):
             self._call.hear(prose)
 
@@ -127,9 +129,9 @@ class Tap:
     @contained
     def _reply(self) -> Reply | None:
         if self._stream:
-            self._stream.feed(_DATA.findall(self._unread))
+            self._stream.feed(_DATA.findall(b"".join(self._unread)))
             return self._stream.reply()
         try:
-            return self._api.read_reply(msgspec.json.decode(self._unread))
+            return self._api.read_reply(msgspec.json.decode(b"".join(self._unread)))
         except ValueError:
             return None  # The app left before the end.
