@@ -49,8 +49,14 @@ class Runtime:
         self.waits: dict[int, Waiting] = {}
         self.wait_timer: threading.Thread | None = None
         self.breakers: dict[str, tuple[Breaker, float]] = {}
+        self._pid = os.getpid()
         self._hello_fades_at = -float("inf")
         self._loader: threading.Thread | None = None
+
+    @property
+    def is_inherited(self) -> bool:
+        """Under gevent our threads outlive a fork, and can run before the child abandons them."""
+        return os.getpid() != self._pid
 
     @property
     def hello_is_fresh(self) -> bool:

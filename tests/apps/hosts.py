@@ -1,4 +1,4 @@
-"""The looping and the paging agent under a pool, a task queue or an async server."""
+"""The looping and the paging agent under a pool, greenlets, a task queue or an async server."""
 
 import json
 import multiprocessing
@@ -49,6 +49,12 @@ def under_celery():
     finally:
         worker.terminate()
         worker.join()
+
+
+def under_gevent():
+    from gevent.pool import Pool
+
+    return Pool(2).map(work, NAMES)
 
 
 def under_uvicorn():

@@ -116,7 +116,16 @@ def test_a_deadlock_of_three_across_two_processes_is_broken(model, processor, tm
     assert (released["reason"], released["decided_by"]) == ("deadlock", "processor")
 
 
-@pytest.mark.parametrize("host", ["multiprocessing", "celery", "uvicorn"])
+HOSTS = {
+    "multiprocessing": {},
+    "celery": {},
+    "uvicorn": {},
+    "gevent": {"OTEL_PYTHON_AUTO_INSTRUMENTATION_EXPERIMENTAL_GEVENT_PATCH": "patch_all"},
+}
+
+
+@pytest.mark.parametrize("host", HOSTS)
 def test_the_processor_reaches_an_agent_under(host, model, processor, tmp_path):
-    result = run_app("tests/apps/hosts.py", host, tmp_path, model=model, otlp=processor.grpc)
+    settings = {"model": model, "otlp": processor.grpc, **HOSTS[host]}
+    result = run_app("tests/apps/hosts.py", host, tmp_path, **settings)
     assert (result["looping"]["decided_by"], result["paging"]) == ("processor", FINISHED)

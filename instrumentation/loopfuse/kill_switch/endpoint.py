@@ -70,6 +70,8 @@ class KillSwitch(ThreadingTCPServer):
 
     def take(self, body: bytes, signature: str) -> tuple[HTTPStatus, bytes]:
         runtime, now = self._runtime, time.time()
+        if runtime.is_inherited:
+            return HTTPStatus.SERVICE_UNAVAILABLE, b"forking"  # The retry reaches the parent.
         try:
             order = wire.open_order(body, signature, runtime.keys, target=self.endpoint, now=now)
         except wire.Refused as refused:

@@ -90,7 +90,7 @@ class Uplink:
 
     @contained
     def _drain(self) -> None:
-        while self._queue:
+        while self._queue and not self._runtime.is_inherited:
             self._made.clear()
             batch = [self._queue.popleft() for _ in range(min(len(self._queue), _BATCH))]
             for report, parent in batch:
