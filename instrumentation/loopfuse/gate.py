@@ -55,7 +55,7 @@ def admit(request: Request) -> "ModelCall":
     return call
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Not a Struct, whose fields are slow to set.
 class ModelCall:
     _runtime: Runtime
     _placed: Placed

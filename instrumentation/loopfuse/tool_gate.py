@@ -39,7 +39,7 @@ def admit(name: str, arguments: str | Mapping[str, Any], call_id: str = "") -> "
     return run
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Not a Struct, whose fields are slow to set.
 class ToolRun:
     _runtime: Runtime
     call: ToolCall

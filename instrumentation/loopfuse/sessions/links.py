@@ -13,7 +13,7 @@ _MAX_LOOKALIKES = 256
 """Turns kept under one key. Their own threads and tasks still find those that are pushed out."""
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # Not a Struct, whose fields are slow to set.
 class Turn:
     """One model call, kept until the conversation has moved on from it."""
 

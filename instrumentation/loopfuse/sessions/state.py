@@ -1,7 +1,6 @@
 """What this process knows of each session."""
 
 import time
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 from weakref import WeakValueDictionary
 
@@ -40,8 +39,7 @@ class Stop(Struct):
     """Of the first refused request. Sending that again is not a person speaking."""
 
 
-@dataclass(slots=True, eq=False, weakref_slot=True)
-class Session:
+class Session(Struct, eq=False, weakref=True):
     scope: str
     id: str
     named: bool
@@ -63,7 +61,7 @@ class Session:
     # Placing calls
     latest: "Turn | None" = None
     lanes: "Recent[str, Turn] | None" = None
-    step_ids: dict[int, None] = field(default_factory=dict)
+    step_ids: dict[int, None] = {}
     main_taken: bool = False
     server_span_id: int = 0
     deepest_hop: int = 0
@@ -88,15 +86,15 @@ class Session:
 
     # Tools
     blocked_calls: tuple[ToolCall, ...] = ()
-    failures: dict[str, Failure] = field(default_factory=dict)
+    failures: dict[str, Failure] = {}
     """By call id or tool name, until the result shows in a request."""
-    effects: dict[str, "Future[Any]"] = field(default_factory=dict)
+    effects: dict[str, "Future[Any]"] = {}
     """Results of this run's calls with side effects, by idempotency key."""
     effects_epoch: int = 0
 
     # Reporting
     origin: bytes = b""
-    log: list[AnyEvent] = field(default_factory=list)
+    log: list[AnyEvent] = []
     events: int = 0
     on_spans: int = 0
     sent: int = 0
