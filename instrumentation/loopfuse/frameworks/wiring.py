@@ -20,13 +20,13 @@ def lazy(module: str, name: str) -> Wrapper:
     def wrapper(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
         nonlocal loaded
         if loaded is None:
-            loaded = _load(module, name) or pass_through
+            loaded = _load(module, name) or _pass_through
         return loaded(wrapped, instance, args, kwargs)
 
     return wrapper
 
 
-def pass_through(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
+def _pass_through(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
     return wrapped(*args, **kwargs)
 
 

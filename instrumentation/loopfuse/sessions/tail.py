@@ -12,8 +12,7 @@ _CONTEXT_MESSAGES = 3
 """Enough to tell two conversations apart, and few enough to survive a small sliding window."""
 _MAX_USER_MESSAGES = 16
 """After this many in a row, no reply of the model's is near enough to matter."""
-_MARKED_CHARACTERS = 1000
-"""At each end of a longer text. A shorter one is hashed whole, which Python does only once."""
+_MARKED_CHARACTERS = 200
 _id_of = attrgetter("id")
 
 
