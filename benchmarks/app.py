@@ -78,7 +78,10 @@ def work(contender, library, pipe):
         spans = flush()
         spent = time.process_time() - began
         gc.unfreeze()
-        pipe.send(spent / count * 1e6 if spans >= count or contender == "none" else None)
+        did_the_job = contender == "none" or spans >= count
+        if not did_the_job and contender in ("loopfuse", "official"):  # The targets rest on these.
+            raise RuntimeError(f"{contender} made {spans} spans for {count} calls")
+        pipe.send(spent / count * 1e6 if did_the_job else None)
 
 
 def measure(library, names, rounds):
@@ -118,7 +121,9 @@ def main():
             names = [name for name in workloads_of(library) if options.only in name]
             for name, added in measure(library, names, options.rounds) if names else ():
                 ours, fastest = added["loopfuse"], min(added[who] for who in PEERS if who in added)
-                cells = [f"{added[who]:,.0f}" if who in added else "" for who in CONTENDERS[1:]]
+                cells = [
+                    f"{added[who]:,.0f}" if who in added else "no spans" for who in CONTENDERS[1:]
+                ]
                 cells += [f"{ours / added['official']:.2f}", f"{ours / fastest:.2f}"]
                 print(f"| {name} |", " | ".join(cells), "|", flush=True)
 

@@ -69,6 +69,8 @@ def test_cost(name, reported, tokens, dollars, how, client, model, spans):
         (usage(2000.0, 500.0), Usage(2000, 500)),
         (usage(2000, 500, cached="n/a"), Usage(2000, 500)),
         (usage(2000, 500) | {"prompt_tokens_details": [1600]}, Usage(2000, 500)),
+        (usage(2000, 500, cached=1600, reasoning="n/a"), Usage(2000, 500, 1600)),
+        (usage(2000.5, 500), None),
         (usage("many", 500, 2500), None),
         (usage(float("inf"), 500), None),
         ("none", None),

@@ -3,7 +3,7 @@
 from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any, Protocol, Self
 
-from loopfuse import faults, scope
+from loopfuse import scope
 from loopfuse.faults import attempt, contained
 from loopfuse.frameworks import blocks
 from loopfuse.frameworks.blocks import Block
@@ -81,10 +81,7 @@ class Sending(Block):
     def take(self, chunk: Any) -> Any:
         """Returns the chunk, or raises SessionStopped to cut the stream."""
         self._heard = True
-        try:
-            self._read(chunk)
-        except Exception as error:  # Not `contained`, which would cost as much as the reading.
-            faults.report("a stream", error)
+        self._read(chunk)
         if self.call.session.stop and not self.call.done and (stopped := self.call.cut_off()):
             raise stopped
         return chunk
@@ -93,6 +90,7 @@ class Sending(Block):
         if self.reader and self.reader.complete:
             self.end(None)
 
+    @contained
     def _read(self, chunk: Any) -> None:
         assert self.reader
         self._prose += self.reader.feed(chunk)

@@ -3,6 +3,7 @@
 import importlib
 import threading
 from collections.abc import Callable, Mapping
+from functools import cache
 from typing import Any
 from weakref import WeakSet
 
@@ -15,24 +16,17 @@ Wrapper = Callable[[Callable[..., Any], Any, Any, Any], Any]
 
 def lazy(module: str, name: str) -> Wrapper:
     """An app that imports a framework and calls no model does not pay for the Engine."""
-    loaded: Wrapper | None = None
+
+    @cache
+    @contained
+    def load() -> Any:
+        return getattr(importlib.import_module(module), name)
 
     def wrapper(wrapped: Callable[..., Any], instance: Any, args: Any, kwargs: Any) -> Any:
-        nonlocal loaded
-        if loaded is None:
-            loaded = _load(module, name) or _pass_through
-        return loaded(wrapped, instance, args, kwargs)
+        loaded = load()
+        return loaded(wrapped, instance, args, kwargs) if loaded else wrapped(*args, **kwargs)
 
     return wrapper
-
-
-def _pass_through(wrapped: Callable[..., Any], _: Any, args: Any, kwargs: Any) -> Any:
-    return wrapped(*args, **kwargs)
-
-
-@contained
-def _load(module: str, name: str) -> Any:
-    return getattr(importlib.import_module(module), name)
 
 
 class Overrides:
