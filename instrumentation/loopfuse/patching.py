@@ -1,5 +1,6 @@
 """Patches that are made when their library is imported, and can all be undone."""
 
+import pkgutil
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -8,6 +9,22 @@ import wrapt
 from opentelemetry.instrumentation.utils import unwrap
 
 from loopfuse.faults import contained
+
+
+class _Method(wrapt.BoundFunctionWrapper):  # type: ignore[type-arg]
+    """wrapt's own refuses to be copied or pickled, as an app may do with `chain.invoke`."""
+
+    # Without these, `copy` does as `pickle` does.
+    __copy__ = __deepcopy__ = None  # type: ignore[assignment]
+
+    def __reduce_ex__(self, protocol: object) -> tuple[Any, ...]:
+        if self._self_instance is None:
+            return pkgutil.resolve_name, (f"{self.__module__}:{self.__qualname__}",)
+        return getattr, (self._self_instance, self.__name__)
+
+
+class _Function(wrapt.FunctionWrapper):  # type: ignore[type-arg]
+    __bound_function_wrapper__ = _Method
 
 
 class Patches:
@@ -33,7 +50,7 @@ class Patches:
         """`wrapper` takes wrapt's (wrapped, instance, args, kwargs)."""
         # Bound methods that the app or another patcher holds outlive the unwrapping.
         switch = {"enabled": self._undo}
-        ours = wrapt.wrap_object(owner, name, wrapt.FunctionWrapper, (wrapper,), switch)
+        ours = wrapt.wrap_object(owner, name, _Function, (wrapper,), switch)
         self.on_undo(lambda: vars(owner).get(name) is ours and unwrap(owner, name))
 
     def on_undo(self, undo: Callable[[], object]) -> None:

@@ -1,12 +1,17 @@
 """The app cannot tell that we are there, and a fault of ours does not reach it."""
 
 import asyncio
+import copy
 import itertools
+import pickle
 import subprocess
 import sys
 
 import pytest
-from langchain_core.tools import tool
+import wrapt
+from langchain_core.output_parsers import StrOutputParser
+from langchain_core.prompts import ChatPromptTemplate
+from langchain_core.tools import Tool, tool
 
 from loopfuse import SessionStopped, gate, ladder, process, testing, tool_gate
 from loopfuse.frameworks import invocation, sending, wiring
@@ -166,6 +171,38 @@ def test_a_cancelled_run_ends_every_span(spans, caplog):
     assert not caplog.records
 
 
+def pickled(value):
+    return pickle.loads(pickle.dumps(value))
+
+
+def mild(body):
+    return "Mild."
+
+
+def forecast(llm):
+    return ChatPromptTemplate([("user", "Weather in {town}?")]) | llm | StrOutputParser()
+
+
+@pytest.mark.parametrize("copied", [copy.copy, copy.deepcopy, pickled])
+@pytest.mark.parametrize("name", ["invoke", "ainvoke", "stream", "astream"])
+@pytest.mark.parametrize("is_bound", [True, False])
+def test_a_patched_method_can_be_copied_and_is_still_watched(copied, name, is_bound, spans):
+    llm = Scripted(script=mild)
+    chain = forecast(llm)
+    method = copied(getattr(chain if is_bound else type(chain), name))
+    arguments = ["Bergen"] if is_bound else [chain, "Bergen"]
+
+    assert "".join(drain(method(*arguments))) == "Mild."
+    assert len(spans("invoke_workflow")) == 1
+    assert len(llm.requests) == (copied is copy.copy or not is_bound)
+
+
+def test_a_tool_made_of_a_chain_can_be_copied(spans):
+    weather = Tool("weather", forecast(Scripted(script=mild)).invoke, "A town's weather.")
+    assert weather.model_copy(deep=True).invoke("Bergen") == "Mild."
+    assert len(spans("chat")) == 1
+
+
 def test_nothing_is_patched_after_uninstrument(provider):
     from langchain_core.language_models import BaseChatModel
     from langchain_core.runnables import RunnableSequence
@@ -177,7 +214,7 @@ def test_nothing_is_patched_after_uninstrument(provider):
 
     def wrapped():
         members = [member for owner in owners for member in vars(owner).values()]
-        return [member for member in members if type(member).__name__ == "FunctionWrapper"]
+        return [member for member in members if isinstance(member, wrapt.FunctionWrapper)]
 
     with testing.watching(tracer_provider=provider):
         agent(Scripted(script=paths.script), [list_rows]).invoke(ASK)
