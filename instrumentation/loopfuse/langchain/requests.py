@@ -71,9 +71,7 @@ def read_request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
 def _base_url(settings: dict[str, Any]) -> object:
     """Where the model is served, which may have come from the environment by way of its client."""
     client = settings.get("root_async_client") or settings.get("root_client")
-    # A client's property runs an import on its way to the same value.
-    stored = getattr(client, "_base_url", None) or getattr(client, "base_url", None)
-    return stored or text(settings.get("base_url"))
+    return getattr(client, "base_url", None) or text(settings.get("base_url"))
 
 
 def _target_of(facts: tuple[Any, ...]) -> _Target:
