@@ -88,8 +88,8 @@ def test_files_as_people_save_them(both, save):
     ("line", "cause"),
     [
         ('{"id": "cut', "not JSON"),
-        ("[" * 5000, "nested too deeply"),
-        ("x" * 20_001, "longer than 10,000"),
+        ("[" * 900_000, "nested too deeply"),  # Python 3.14 reads as deep as its stack allows.
+        ("x" * 2_000_001, "longer than 1,000,000"),
         ('{"id": "a"}', "`messages`"),
         ('{"messages": [{"role": "ai"}]}', "messages[0].role"),
         ('{"messages": [{"role": "user", "t": "noon"}]}', "messages[0].t"),
@@ -99,7 +99,7 @@ def test_files_as_people_save_them(both, save):
     ids=range(8),
 )
 def test_a_bad_line_is_named_and_loses_no_other(both, monkeypatch, line, cause):
-    monkeypatch.setattr(files, "MAX_LINE_CHARS", 10_000)
+    monkeypatch.setattr(files, "MAX_LINE_CHARS", 1_000_000)
     first, second = both.read_text().splitlines()
     both.write_text(f"{first}\n{line}\n{second}\n")
     result = replay(both, "--json")
