@@ -1,6 +1,7 @@
 """The many ways in which apps keep, and fail to keep, a history."""
 
 import asyncio
+import concurrent.futures
 import contextvars
 import json
 from concurrent.futures import ThreadPoolExecutor
@@ -195,6 +196,16 @@ def test_a_session_block_reaches_into_a_thread_pool(client, model, spans):
         pool.submit(ask, client, [user("Later work.")]).result()
     assert session.turns == 3
     assert len(session_ids(spans)) == 2
+
+
+POOLS = ["ThreadPoolExecutor", "InterpreterPoolExecutor"]  # The second is new in Python 3.14.
+
+
+@pytest.mark.parametrize("kind", [name for name in POOLS if hasattr(concurrent.futures, name)])
+def test_a_job_in_a_session_block_runs_in_any_kind_of_pool(kind, seen):
+    with loopfuse.session("batch"), getattr(concurrent.futures, kind)(1) as pool:
+        loopfuse.progress(1)
+        assert pool.submit(int, "ff", base=16).result() == 255
 
 
 def test_blocks_that_end_out_of_order_leave_nothing_behind(client, model, spans):
