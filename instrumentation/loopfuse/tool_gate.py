@@ -87,12 +87,13 @@ class ToolRun:
         return refusal
 
     def __enter__(self) -> None:
-        self._span = self._start_span()
+        outside = context.get_current()
+        self._span = self._start_span(outside)
         self._tokens = (
             current.set(self),
             scope.tool_depth.set(scope.tool_depth.get() + 1),
             scope.last_turn.get(),
-            context.attach(trace.set_span_in_context(self._span)) if self._span else None,
+            context.attach(trace.set_span_in_context(self._span, outside)) if self._span else None,
         )
 
     def __exit__(
@@ -160,7 +161,7 @@ class ToolRun:
         return False
 
     @contained
-    def _start_span(self) -> trace.Span:
+    def _start_span(self, outside: context.Context | None = None) -> trace.Span:
         attributes = {
             spans.OPERATION: "execute_tool",
             "gen_ai.tool.name": self.call.name,
@@ -171,7 +172,7 @@ class ToolRun:
         if self._frame.agent:
             attributes[spans.AGENT_NAME] = self._frame.agent
         name = f"execute_tool {self.call.name}"
-        return self._runtime.tracer.start_span(name, attributes=attributes)
+        return self._runtime.tracer.start_span(name, outside, attributes=attributes)
 
 
 def _asks_for(reply: Message, tool: str) -> bool:
