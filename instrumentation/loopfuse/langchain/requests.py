@@ -10,6 +10,7 @@ from opentelemetry.util.types import AttributeValue
 from loopfuse import scope
 from loopfuse.langchain import messages
 from loopfuse.openai.api import continuing, text
+from loopfuse.openai.servers import base_url_of
 from loopfuse.request import CHAT, Request
 from loopfuse.scope import Frame
 
@@ -71,7 +72,7 @@ def read_request(model: Any, args: Any, kwargs: dict[str, Any]) -> Request:
 def _base_url(settings: dict[str, Any]) -> object:
     """Where the model is served, which may have come from the environment by way of its client."""
     client = settings.get("root_async_client") or settings.get("root_client")
-    return getattr(client, "base_url", None) or text(settings.get("base_url"))
+    return (client and base_url_of(client)) or text(settings.get("base_url"))
 
 
 def _target_of(facts: tuple[Any, ...]) -> _Target:

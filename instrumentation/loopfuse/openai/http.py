@@ -3,13 +3,12 @@
 from typing import Any
 
 from msgspec import Struct
-from openai import AsyncOpenAI, OpenAI
-from openai._base_client import BaseClient
 
 from loopfuse import gate
 from loopfuse.faults import attempt, contained
 from loopfuse.openai import background, chat, responses
 from loopfuse.openai.api import Api, Server
+from loopfuse.openai.servers import base_url_of
 from loopfuse.openai.tap import Tap
 from loopfuse.request import Reply
 from loopfuse.statuses import is_rejection
@@ -21,9 +20,6 @@ _APIS = {
     "/responses": responses.RESPONSES,
 }
 
-_PLAIN_CLIENTS = (OpenAI, AsyncOpenAI)
-_stored_url = vars(BaseClient)["base_url"].fget
-"""Their own property returns the same, but runs an import on the way."""
 _MAX_SERVERS = 256
 _servers: dict[int, tuple[Server, object]] = {}
 
@@ -41,7 +37,7 @@ def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
 
 
 def _server_of(client: Any) -> Server:
-    url = _stored_url(client) if type(client) in _PLAIN_CLIENTS else client.base_url
+    url = base_url_of(client)
     # By identity: hashing a URL costs more than reading it. The entry keeps the id from reuse.
     if known := _servers.get(id(url)):
         return known[0]

@@ -11,7 +11,7 @@ from langgraph.graph import START, MessagesState, StateGraph
 from loopfuse import SessionStopped, scope
 from loopfuse.langchain import messages
 from tests.app.langchain.parts import ASK, Scripted, agent, attribute, drain, fetch_order, list_rows
-from tests.support.model_server import Say, call
+from tests.support.model_server import ModelServer, Say, call
 
 pytestmark = pytest.mark.usefixtures("seen")
 
@@ -49,6 +49,14 @@ def test_langchain_over_openai_costs_what_the_client_alone_does(way, llm, client
     cost = (200 * 2.5 + 800 * 1.25 + 100 * 10) / 1e6
     assert attribute(spans(), "loopfuse.cost.usd") == pytest.approx([cost, cost])
     assert attribute(spans(), "server.address") == ["127.0.0.1"] * 2
+
+
+def test_the_server_is_read_anew_when_a_models_clients_are_pointed_elsewhere(llm, model, spans):
+    with ModelServer() as other:
+        for server in (model, other):
+            llm.root_client.base_url = llm.root_async_client.base_url = server.url
+            llm.invoke("Weather?")
+    assert attribute(spans(), "server.port") == [model.server_port, other.server_port]
 
 
 def test_missing_usage_is_estimated_and_marked(spans):
