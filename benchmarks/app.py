@@ -1,6 +1,6 @@
 """The CPU that loopfuse and its peers add to a model call, span encoding included.
 
-Each instrumentation runs in a process of its own, with content capture on, and they take turns.
+Each instrumentation runs in processes of its own, with content capture on, and they take turns.
 A figure is the median, over the rounds, of its CPU time less that of an uninstrumented process.
 A peer that made fewer spans than calls did not do the job, and has no figure.
 """
@@ -84,27 +84,44 @@ def work(contender, library, pipe):
         pipe.send(spent / count * 1e6 if did_the_job else None)
 
 
-def measure(library, names, rounds):
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    for contender in CONTENDERS:
+def time_in_new_processes(library, names, rounds, order):
+    """Yields each round's workload, and every contender's time for it."""
+    context, pipes, workers = multiprocessing.get_context("spawn"), {}, []
+    for contender in order:
         pipes[contender], theirs = context.Pipe()
-        context.Process(target=work, args=(contender, library, theirs), daemon=True).start()
+        workers.append(context.Process(target=work, args=(contender, library, theirs), daemon=True))
+        workers[-1].start()
         theirs.close()
 
     def one_round(name):
         return {who: pipe.send(name) or pipe.recv() for who, pipe in pipes.items()}
 
     for name in names:
-        times = [one_round(name) for _ in range(rounds + 1)][1:]
-        able = [who for who in pipes if all(t[who] for t in times)]
-        yield name, {who: statistics.median(t[who] - t["none"] for t in times) for who in able}
-    for pipe in pipes.values():
+        one_round(name)  # To warm up.
+        yield from ((name, one_round(name)) for _ in range(rounds))
+    for pipe, worker in zip(pipes.values(), workers, strict=True):
         pipe.send(None)
+        worker.join()
+
+
+def measure(library, names, rounds):
+    """Two processes of the same code can differ by a quarter, however many rounds they run.
+
+    So each contender gets several, one in each place of the order.
+    """
+    times = {name: [] for name in names}
+    for first in range(len(CONTENDERS)):
+        order = CONTENDERS[first:] + CONTENDERS[:first]
+        for name, spent in time_in_new_processes(library, names, rounds, order):
+            times[name].append(spent)
+    for name, each in times.items():
+        able = [who for who in CONTENDERS if all(t[who] for t in each)]
+        yield name, {who: statistics.median(t[who] - t["none"] for t in each) for who in able}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--rounds", type=int, default=5, help="for each set of processes")
     parser.add_argument("--only", default="", help="workloads whose name has this in it")
     options = parser.parse_args()
     with socket.socket() as nobody:
