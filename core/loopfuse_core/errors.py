@@ -164,7 +164,7 @@ def _may_be_error(opening: bytes) -> bool:
 def _read_fields(result: bytes) -> _Fields | None:
     try:
         return _decode_fields(result) if len(result) <= _STRUCTURED_BYTES else None
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None
 
 

@@ -134,7 +134,7 @@ class StepReader:
             action, call = self._read_call(reply.calls[0], results[0].error)
             return reply.text, text.without_nonces(action), (call,)
         failed = _errors_by_call(reply.calls, answers, results)
-        spelt, calls = zip(*map(self._read_call, reply.calls, failed), strict=True)
+        spelt, calls = zip(*map(self._read_call, reply.calls, failed, strict=True), strict=True)
         return reply.text, text.without_nonces(b"\n".join(sorted(spelt))), calls
 
     def _read_call(self, call: ToolCall, error: ErrorClass) -> tuple[bytes, Call]:

@@ -37,7 +37,7 @@ class _Rates(Struct):
 
 
 class _Listing(Struct):
-    price: "ModelPrice"
+    price: ModelPrice
     tiers: list[tuple[int, _Rates]]
     """The rates for inputs longer than each size, longest first; none if rates are not all."""
 
@@ -88,7 +88,7 @@ def _at_rates(rates: Price | _Rates, usage: Usage) -> float:
     return _PER_MILLION * cost
 
 
-def _in_full(price: "ModelPrice", usage: Usage) -> float | None:
+def _in_full(price: ModelPrice, usage: Usage) -> float | None:
     """The library's own sum, which knows every unit and takes a hundred times as long."""
     import genai_prices
 
@@ -139,7 +139,7 @@ def _look_up(model: str, terms: tuple[str, str, str, int]) -> _Listing | None:
     return None
 
 
-def _tiers(price: "ModelPrice") -> list[tuple[int, _Rates]]:
+def _tiers(price: ModelPrice) -> list[tuple[int, _Rates]]:
     if any("requests" in unit or "reasoning" in unit for unit in vars(price)):
         return []
     units = price.input_mtok, price.output_mtok, price.cache_read_mtok, price.cache_write_mtok

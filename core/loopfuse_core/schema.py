@@ -2,12 +2,11 @@
 
 import difflib
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct, inspect
 
-S = TypeVar("S", bound=Struct)
 KeyPath = tuple[str, ...]
 
 
@@ -15,7 +14,7 @@ class PolicyError(ValueError):
     """A policy that cannot be used. The message names the key."""
 
 
-def parse(data: Any, kind: type[S], path: KeyPath = ()) -> S:
+def parse[S: Struct](data: Any, kind: type[S], path: KeyPath = ()) -> S:
     return msgspec.convert(_checked(data, inspect.type_info(kind), path), kind)
 
 

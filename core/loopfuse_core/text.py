@@ -159,11 +159,11 @@ def canonical_arguments(arguments: str | Mapping[str, Any]) -> bytes:
     try:
         parsed = msgspec.json.decode(arguments) if isinstance(arguments, str) else arguments
         return _encode_sorted(_tidy(parsed))
-    except (ValueError, TypeError, RecursionError, OverflowError):
+    except ValueError, TypeError, RecursionError, OverflowError:
         pass
     try:
         return normalise(_squeeze(str(arguments)))
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return b"%x" % id(arguments)  # Too deep even to print: unlike any other.
 
 

@@ -72,7 +72,7 @@ class Report(Struct, frozen=True, array_like=True, gc=False):
     def origin(self) -> Origin:
         try:
             return _decode_origin(self.packed_origin)
-        except (msgspec.DecodeError, UnicodeError):
+        except msgspec.DecodeError, UnicodeError:
             raise Refused("malformed") from None
 
 
@@ -144,7 +144,7 @@ def open_report(sealed: str | bytes, keys: Keyring) -> tuple[Report, Key]:
         raise Refused("bad_signature")
     try:
         return _decode_report(body), key
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         raise Refused("malformed") from None
 
 
@@ -168,7 +168,7 @@ def open_order(body: bytes, signature: str, keys: Keyring, *, target: str, now: 
         raise Refused("expired")
     try:
         order: Order = _decode_order(body)
-    except (msgspec.DecodeError, UnicodeError):
+    except msgspec.DecodeError, UnicodeError:
         raise Refused("malformed") from None
     return order
 

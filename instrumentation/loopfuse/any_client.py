@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 from loopfuse import gate, scope
 from loopfuse.faults import attempt, contained
@@ -11,10 +11,8 @@ from loopfuse.openai.api import Server
 from loopfuse.openai.chat import CHAT_COMPLETIONS
 from loopfuse.request import Reply
 
-F = TypeVar("F", bound=Callable[..., Any])
 
-
-def chat(function: F) -> F:
+def chat[F: Callable[..., Any]](function: F) -> F:
     """Guard a function that takes Chat Completions' fields as keywords and returns a completion.
 
     It may be sync or async, and the completion may be an object or plain JSON, but not a stream.

@@ -20,5 +20,5 @@ def canonical(value: object, *, by_identity: bool) -> bytes:
 
     try:
         return msgspec.msgpack.encode(value, enc_hook=plain, order="deterministic")
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return ascii(value).encode()  # Keys that cannot be sorted, or text that is not Unicode.

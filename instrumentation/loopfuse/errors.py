@@ -20,8 +20,8 @@ class SessionStopped(RuntimeError):
         session_id: str,
         reason: str,
         decided_by: str,
-        evidence: "Evidence",
-        partial: "Partial | None" = None,
+        evidence: Evidence,
+        partial: Partial | None = None,
     ) -> None:
         super().__init__(f"loopfuse stopped session {session_id!r} ({reason}): {evidence}")
         self.session_id = session_id

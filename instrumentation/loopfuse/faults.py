@@ -3,10 +3,6 @@
 import logging
 from collections.abc import Callable
 from functools import wraps
-from typing import ParamSpec, TypeVar
-
-P = ParamSpec("P")
-R = TypeVar("R")
 
 logger = logging.getLogger("loopfuse")
 
@@ -14,7 +10,7 @@ _MAX_TOPICS = 1000
 _said: set[object] = set()
 
 
-def contained(function: Callable[P, R]) -> Callable[P, R | None]:
+def contained[**P, R](function: Callable[P, R]) -> Callable[P, R | None]:
     """Return None in place of raising. Everything that an adapter calls is wrapped in this."""
 
     @wraps(function)
@@ -28,7 +24,7 @@ def contained(function: Callable[P, R]) -> Callable[P, R | None]:
     return wrapper
 
 
-def attempt(function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
+def attempt[**P, R](function: Callable[P, R], *args: P.args, **kwargs: P.kwargs) -> R | None:
     """`contained`, for one call."""
     try:
         return function(*args, **kwargs)

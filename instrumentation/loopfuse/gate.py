@@ -35,7 +35,7 @@ if TYPE_CHECKING:
     from loopfuse.frameworks.sending import Sending
 
 
-def admit(request: Request) -> "ModelCall":
+def admit(request: Request) -> ModelCall:
     runtime = process.runtime()
     runtime.start_loading()
     with runtime.lock:
@@ -66,7 +66,7 @@ class ModelCall:
     delay_s: float
     refusal: SessionStopped | None = None
     done: bool = False
-    sending: "Sending | None" = None
+    sending: Sending | None = None
     """The framework's side of the call, if it is made through one."""
     _span: trace.Span | None = None
     _inside: context.Context | None = None

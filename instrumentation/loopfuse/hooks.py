@@ -18,15 +18,15 @@ class Notice:
     """`warn`, `nudge`, `block` or `stop`."""
     reason: str
     decided_by: str
-    evidence: "Evidence"
+    evidence: Evidence
     enforced: bool
     """False in observe mode."""
-    partial: "Partial | None" = None
+    partial: Partial | None = None
     """With a stop."""
 
     @classmethod
     def of(
-        cls, session_id: str, verdict: "Verdict", decided_by: str, partial: "Partial | None" = None
+        cls, session_id: str, verdict: Verdict, decided_by: str, partial: Partial | None = None
     ) -> Self:
         action, rule, evidence = verdict.action.value, verdict.rule, verdict.evidence
         return cls(session_id, action, rule, decided_by, evidence, verdict.enforced, partial)

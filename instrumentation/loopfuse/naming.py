@@ -16,7 +16,7 @@ from loopfuse.sessions.state import Session, session_id
 from loopfuse_core.step import Ending, Status
 
 
-def session(id: object, *, task_type: str = "") -> "SessionBlock":
+def session(id: object, *, task_type: str = "") -> SessionBlock:
     """Every model call inside the `with` or `async with` block belongs to the session `id`.
 
     `task_type` picks a profile of the policy.

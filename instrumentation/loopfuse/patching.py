@@ -35,7 +35,7 @@ class Patches:
         self._undo: list[Callable[[], object]] = []
         """Also the wrappers' switch: wrapt passes a call straight through once it is empty."""
 
-    def when_imported(self, module: str, patch: Callable[["Patches", ModuleType], None]) -> None:
+    def when_imported(self, module: str, patch: Callable[[Patches, ModuleType], None]) -> None:
         """Call `patch` now if the module is loaded, and otherwise when it is."""
 
         @contained

@@ -16,21 +16,21 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class Setup:
-    tracer_provider: "TracerProvider | None" = None
-    meter_provider: "MeterProvider | None" = None
+    tracer_provider: TracerProvider | None = None
+    meter_provider: MeterProvider | None = None
     patched: Collection[str] = ()
     connect: bool = False
     """Whether to open the kill switch and report to a processor."""
-    policy: "Policy | None" = None
+    policy: Policy | None = None
     """In place of LOOPFUSE_POLICY."""
 
 
 setup = Setup()
-_runtime: "Runtime | None" = None
+_runtime: Runtime | None = None
 _lock = threading.RLock()
 
 
-def runtime() -> "Runtime":
+def runtime() -> Runtime:
     return _runtime or _start()
 
 
@@ -43,7 +43,7 @@ def configure(new: Setup) -> None:
         old.close()
 
 
-def _start() -> "Runtime":
+def _start() -> Runtime:
     global _runtime
     with _lock:
         from loopfuse.runtime import Runtime

@@ -2,17 +2,13 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 IDLE_S = 24 * 3600
 """As long as the rolling spend cap looks back."""
 _SWEEP_S = 60
 
 
-class Recent(Generic[K, V]):
+class Recent[K, V]:
     """Drops what was put longest ago, once there are too many or it has lain idle for a day."""
 
     __slots__ = ("_items", "_limit", "_on_drop", "_sweep_at")

@@ -19,11 +19,11 @@ class Entry:
     name: str = ""
     """The id given to `session()`."""
     task_type: str = ""
-    session: "Session | None" = None
+    session: Session | None = None
     """Set at the first call inside it."""
     used: bool = False
     """Only an entry's first model call can bring a person's message."""
-    outer: "Entry | None" = None
+    outer: Entry | None = None
     left: bool = False
     pid: int = field(default_factory=os.getpid)
 
@@ -48,9 +48,9 @@ class Frame:
 NO_FRAME = Frame()
 
 entry: ContextVar[Entry | None] = ContextVar("loopfuse.entry", default=None)
-last_turn: ContextVar["Turn | None"] = ContextVar("loopfuse.last_turn", default=None)
+last_turn: ContextVar[Turn | None] = ContextVar("loopfuse.last_turn", default=None)
 """This thread's or task's latest model call."""
-open_call: ContextVar["ModelCall | None"] = ContextVar("loopfuse.open_call", default=None)
+open_call: ContextVar[ModelCall | None] = ContextVar("loopfuse.open_call", default=None)
 """Set while a model call is being made, so that the layers below do not count it again."""
 tool_depth: ContextVar[int] = ContextVar("loopfuse.tool_depth", default=0)
 

@@ -28,10 +28,10 @@ from loopfuse_core.message import Failure, Message, ToolCall
 
 _MAX_UNREAD_FAILURES = 64
 
-current: ContextVar["ToolRun | None"] = ContextVar("loopfuse.tool_run", default=None)
+current: ContextVar[ToolRun | None] = ContextVar("loopfuse.tool_run", default=None)
 
 
-def admit(name: str, arguments: str | Mapping[str, Any], call_id: str = "") -> "ToolRun":
+def admit(name: str, arguments: str | Mapping[str, Any], call_id: str = "") -> ToolRun:
     runtime = process.runtime()
     run = ToolRun(runtime, ToolCall(call_id, name, arguments), scope.frame())
     with runtime.lock:

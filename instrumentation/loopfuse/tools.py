@@ -10,14 +10,12 @@ from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial, wraps
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 from loopfuse import advice, process, scope, tool_gate
 from loopfuse.advice import Refusal
 from loopfuse.canonical import canonical
 from loopfuse.faults import attempt, contained
-
-F = TypeVar("F", bound=Callable[..., Any])
 
 _NOT_RUN = object()
 _key: ContextVar[str | None] = ContextVar("loopfuse.idempotency_key", default=None)
@@ -36,9 +34,9 @@ Approve = Callable[[PendingCall], bool | Awaitable[bool]]
 
 
 @overload
-def tool(function: F, /) -> F: ...
+def tool[F: Callable[..., Any]](function: F, /) -> F: ...
 @overload
-def tool(
+def tool[F: Callable[..., Any]](
     *, name: str | None = None, side_effect: bool = False, approve: Approve | None = None
 ) -> Callable[[F], F]: ...
 def tool(
@@ -132,7 +130,7 @@ class _Call:
             arguments = wrapped.call.arguments if wrapped else _defaults(signature) | given
             self._key = self._key_in_run(name, arguments) or secrets.token_hex(16)
 
-    def earlier(self) -> "Future[Any] | None":
+    def earlier(self) -> Future[Any] | None:
         """An identical call that has run or is running. If there is none, this is now that call."""
         if self._key is None:
             return None

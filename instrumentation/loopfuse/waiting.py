@@ -29,7 +29,7 @@ def waiting_on(
     agent: str = "",
     limit_s: float | None = None,
     on_release: Callable[[], object] | None = None,
-) -> "Waiting":
+) -> Waiting:
     """Declare that this block waits for the session `target`.
 
     With `agent`, it is that agent of this session that waits, for the agent named `target`. If the

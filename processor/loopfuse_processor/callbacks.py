@@ -276,7 +276,7 @@ class Callbacks:
 def _clock_ahead_s(date: str, now: float) -> float:
     try:
         ahead_s = parsedate_to_datetime(date).timestamp() + 0.5 - now
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return 0.0
     return ahead_s if abs(ahead_s) > MIN_CLOCK_ERROR_S else 0.0
 

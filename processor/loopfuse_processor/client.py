@@ -1,6 +1,6 @@
 """The API from outside, for the commands that ask a running processor."""
 
-from typing import Any, TypeVar
+from typing import Any
 
 import httpx
 import msgspec
@@ -10,8 +10,6 @@ from loopfuse_processor.records import IncidentPage, Outcome, SessionPage, Statu
 from loopfuse_processor.settings import api_token
 
 TIMEOUT_S = 15
-
-T = TypeVar("T")
 
 
 class ApiError(Exception):
@@ -46,7 +44,7 @@ class Client:
         """A link to the page that works once."""
         return self.url + self._call("POST", "link", dict[str, str])["path"]
 
-    def _call(self, method: str, path: str, shape: type[T], **request: Any) -> T:
+    def _call[T](self, method: str, path: str, shape: type[T], **request: Any) -> T:
         try:
             # No proxy from the environment: it would be handed the token.
             with httpx.HTTPTransport() as transport, httpx.Client(transport=transport) as http:
@@ -69,7 +67,7 @@ class Client:
             raise ApiError(
                 msgspec.json.decode(answer.content, type=dict[str, str])["error"], status
             )
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             raise ApiError(
                 f"{self.url} is not a loopfuse processor (HTTP {status})", status
             ) from None

@@ -198,10 +198,7 @@ def test_a_session_block_reaches_into_a_thread_pool(client, model, spans):
     assert len(session_ids(spans)) == 2
 
 
-POOLS = ["ThreadPoolExecutor", "InterpreterPoolExecutor"]  # The second is new in Python 3.14.
-
-
-@pytest.mark.parametrize("kind", [name for name in POOLS if hasattr(concurrent.futures, name)])
+@pytest.mark.parametrize("kind", ["ThreadPoolExecutor", "InterpreterPoolExecutor"])
 def test_a_job_in_a_session_block_runs_in_any_kind_of_pool(kind, seen):
     with loopfuse.session("batch"), getattr(concurrent.futures, kind)(1) as pool:
         loopfuse.progress(1)

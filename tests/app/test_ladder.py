@@ -158,7 +158,7 @@ def test_a_session_ends_with_a_status(script, tool, status, client, model):
     try:
         with loopfuse.session("job") as session:
             run_agent(client, tool)
-    except (loopfuse.SessionStopped, KeyError):
+    except loopfuse.SessionStopped, KeyError:
         pass
     assert session.status == status
     assert session.turns == len(model.requests)

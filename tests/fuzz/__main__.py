@@ -24,7 +24,7 @@ def mutate(data, max_size, seed):
     """Most changes to JSON's bytes only break its syntax, so change its values."""
     try:
         document = json.loads(data)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return atheris.Mutate(data, max_size)
     return json.dumps(changed(document, random.Random(seed))).encode()[:max_size]
 

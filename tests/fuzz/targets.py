@@ -48,7 +48,7 @@ def on_json(target):
     def of_bytes(data):
         try:
             document = json.loads(data)
-        except (ValueError, RecursionError):
+        except ValueError, RecursionError:
             return
         target(document)
 
@@ -89,7 +89,7 @@ def policy(document):
 def recorded_run(document):
     try:
         recording = _from_history("line 1", document, READER)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return
     judge(recording.events)
 

@@ -88,7 +88,7 @@ def test_files_as_people_save_them(both, save):
     ("line", "cause"),
     [
         ('{"id": "cut', "not JSON"),
-        ("[" * 900_000, "nested too deeply"),  # Python 3.14 reads as deep as its stack allows.
+        ("[" * 900_000, "nested too deeply"),  # Python reads as deep as its stack allows.
         ("x" * 2_000_001, "longer than 1,000,000"),
         ('{"id": "a"}', "`messages`"),
         ('{"messages": [{"role": "ai"}]}', "messages[0].role"),

@@ -63,7 +63,7 @@ class Meter(Struct, eq=False, gc=False):
     run_began: float | None = None
     alerted: tuple[str, ...] = ()
     hour_ends: float = -_NO_LIMIT
-    hours: "array[float]" = field(default_factory=array("d").__copy__)
+    hours: array[float] = field(default_factory=array("d").__copy__)
     """For each hour of the last day: its end, and the cost and unpriced tokens before it."""
 
     def start_run(self) -> None:

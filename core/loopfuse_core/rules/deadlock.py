@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 from loopfuse_core.step import Wait
 
@@ -10,13 +9,12 @@ NAME = "deadlock"
 MOST_WAITS = 1024
 """Open at once in one session. Further ones are not watched."""
 
-Owner = TypeVar("Owner")
 Node = tuple[str, str, str]
 """A scope, a session, and an agent of it or else the empty string."""
 
 
 @dataclass(slots=True, eq=False)
-class OpenWait(Generic[Owner]):
+class OpenWait[Owner]:
     owner: Owner
     id: int
     waiter: Node
@@ -26,7 +24,7 @@ class OpenWait(Generic[Owner]):
     """On the clock of `expired`, since writers' clocks differ. None until it next looks."""
 
 
-class WaitGraph(Generic[Owner]):
+class WaitGraph[Owner]:
     def __init__(self) -> None:
         self._by_session: dict[tuple[str, str], dict[int, OpenWait[Owner]]] = {}
         self.by_target: dict[Node, set[OpenWait[Owner]]] = {}

@@ -6,9 +6,7 @@ into the app's code, and be left from another task. It is entered anew for each 
 
 import sys
 from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Generator, Iterator
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 _END: Any = object()
 
@@ -36,21 +34,21 @@ Begin = Callable[[], Block | None]
 """Called when the work starts, which for a coroutine or a generator is not when it is made."""
 
 
-def call(begin: Begin, work: Callable[[], T]) -> T:
+def call[T](begin: Begin, work: Callable[[], T]) -> T:
     with _Lifetime(begin) as block:
         block.start()
         with block:
             return work()
 
 
-async def call_async(begin: Begin, work: Callable[[], Awaitable[T]]) -> T:
+async def call_async[T](begin: Begin, work: Callable[[], Awaitable[T]]) -> T:
     with _Lifetime(begin) as block:
         await block.start_async()
         with block:
             return await work()
 
 
-def stream(begin: Begin, items: Iterator[T]) -> Generator[T, None, None]:
+def stream[T](begin: Begin, items: Iterator[T]) -> Generator[T]:
     with _Lifetime(begin) as block:
         block.start()
         try:
@@ -66,7 +64,7 @@ def stream(begin: Begin, items: Iterator[T]) -> Generator[T, None, None]:
                     close()
 
 
-async def stream_async(begin: Begin, items: AsyncIterator[T]) -> AsyncGenerator[T, None]:
+async def stream_async[T](begin: Begin, items: AsyncIterator[T]) -> AsyncGenerator[T]:
     with _Lifetime(begin) as block:
         await block.start_async()
         step = first_step(items, _END)
@@ -95,7 +93,7 @@ class _Lifetime:
         self._block.end(error)
 
 
-def first_step(items: AsyncIterator[T], *default: T) -> Awaitable[T]:
+def first_step[T](items: AsyncIterator[T], *default: T) -> Awaitable[T]:
     """Start an async generator that we will close, without the event loop's learning of it.
 
     At shutdown the loop closes all that it knows at once, and logs an error for each that is

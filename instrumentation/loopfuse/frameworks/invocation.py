@@ -20,7 +20,7 @@ from loopfuse.sessions.state import Stop
 AGENT, WORKFLOW = "invoke_agent", "invoke_workflow"
 _NAME_ATTRIBUTES = {AGENT: spans.AGENT_NAME, WORKFLOW: "gen_ai.workflow.name"}
 
-_current: ContextVar["Invocation | None"] = ContextVar("loopfuse.invocation", default=None)
+_current: ContextVar[Invocation | None] = ContextVar("loopfuse.invocation", default=None)
 _lanes = count()
 
 
@@ -90,7 +90,7 @@ class Root:
 class Invocation(Block):
     """One run of a chain, graph or agent. Code inside its `with` block is placed in it."""
 
-    def __init__(self, root: Root, outer: "Invocation | None", agent: str = "") -> None:
+    def __init__(self, root: Root, outer: Invocation | None, agent: str = "") -> None:
         self.root, self.agent = root, agent
         self.is_root = outer is None or outer.root is not root
         self.depth = scope.tool_depth.get()

@@ -27,7 +27,7 @@ Address = ipaddress.IPv4Address | ipaddress.IPv6Address
 
 
 @contained
-def open_for(runtime: Runtime) -> "KillSwitch | None":
+def open_for(runtime: Runtime) -> KillSwitch | None:
     setting = os.environ.get("LOOPFUSE_KILL_SWITCH", "").strip() or "127.0.0.1"
     try:
         address, port = _parse(setting)

@@ -13,7 +13,7 @@ from loopfuse.frameworks.invocation import AGENT, WORKFLOW, Invocation, Root
 from loopfuse.frameworks.wiring import argument
 from loopfuse.sessions.links import Turn
 
-_carrier: ContextVar["_Carrier | None"] = ContextVar("loopfuse.carrier", default=None)
+_carrier: ContextVar[_Carrier | None] = ContextVar("loopfuse.carrier", default=None)
 
 Wrapped = Callable[..., Any]
 

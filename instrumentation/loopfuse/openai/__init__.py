@@ -71,7 +71,7 @@ def _passing(result: Any) -> Any:
 
 
 @contained
-def _begin(client: Any, args: Any, kwargs: Any) -> "HttpCall | None":
+def _begin(client: Any, args: Any, kwargs: Any) -> HttpCall | None:
     if scope.open_call.get():
         return None
     options = args[1] if len(args) > 1 else kwargs["options"]

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -14,7 +14,6 @@ from loopfuse.openai.usage import read_usage
 from loopfuse.request import EMBEDDINGS, Reply, Request
 from loopfuse_core.message import Message, field
 
-T = TypeVar("T")
 Body = Mapping[str, Any]
 
 _SETTINGS = {
@@ -116,7 +115,7 @@ def reply_of(
     )
 
 
-def decode_events(decoder: "msgspec.json.Decoder[list[T]]", events: list[bytes]) -> list[T]:
+def decode_events[T](decoder: msgspec.json.Decoder[list[T]], events: list[bytes]) -> list[T]:
     """All in one call where possible. An event of an odd shape is passed over."""
     with suppress(ValueError):
         return decoder.decode(b"[%b]" % b",".join(events))

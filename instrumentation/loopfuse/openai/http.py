@@ -24,7 +24,7 @@ _MAX_SERVERS = 256
 _servers: dict[int, tuple[Server, object]] = {}
 
 
-def begin(client: Any, options: Any, path: str) -> "HttpCall | None":
+def begin(client: Any, options: Any, path: str) -> HttpCall | None:
     if not isinstance(options.json_data, dict):
         return None
     api = _APIS[path]

@@ -65,7 +65,7 @@ async def _receive_async(
 
 
 @contained
-def _admit(event: Any) -> "tuple[ModelCall, Any] | None":
+def _admit(event: Any) -> tuple[ModelCall, Any] | None:
     """The call, and the event to send for it."""
     from loopfuse import gate
     from loopfuse.openai.api import Server
@@ -83,7 +83,7 @@ def _admit(event: Any) -> "tuple[ModelCall, Any] | None":
 
 
 @contained
-def _expect(connection: Any, call: "ModelCall") -> None:
+def _expect(connection: Any, call: ModelCall) -> None:
     from loopfuse.openai.responses import StreamReader
 
     if connection not in _open_calls:

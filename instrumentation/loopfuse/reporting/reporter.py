@@ -21,7 +21,7 @@ _RECENT_EVENTS = 40
 
 
 class Reporter:
-    def __init__(self, runtime: "Runtime") -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._connected = runtime.setup.connect
         self._spans_go_elsewhere = bool(os.environ.get("LOOPFUSE_PROCESSOR"))
@@ -110,13 +110,13 @@ class Reporter:
         return session.origin
 
     @cached_property
-    def _kill_switch(self) -> "KillSwitch | None":
+    def _kill_switch(self) -> KillSwitch | None:
         from loopfuse.kill_switch import endpoint
 
         return endpoint.open_for(self._runtime)
 
     @cached_property
-    def _uplink(self) -> "Uplink | None":
+    def _uplink(self) -> Uplink | None:
         from loopfuse.reporting.uplink import Uplink
 
         return attempt(Uplink, self._runtime)

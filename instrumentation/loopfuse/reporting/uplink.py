@@ -34,7 +34,7 @@ _EXIT_WAIT_S = 0.6
 
 
 class Uplink:
-    def __init__(self, runtime: "Runtime") -> None:
+    def __init__(self, runtime: Runtime) -> None:
         self._runtime = runtime
         self._queue: deque[tuple[wire.Report, trace.SpanContext]] = deque(maxlen=_MAX_QUEUED)
         self._queued, self._hurry, self._closing = (threading.Event() for _ in range(3))

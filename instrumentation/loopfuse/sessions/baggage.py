@@ -93,7 +93,7 @@ def _with_entry(context: Context | None) -> Context | None:
 
 
 @lru_cache(maxsize=256)
-def _open(token: bytes, runtime: "Runtime") -> Relay | None:
+def _open(token: bytes, runtime: Runtime) -> Relay | None:
     import msgspec
     from cryptography.fernet import InvalidToken
 
@@ -110,7 +110,7 @@ def _open(token: bytes, runtime: "Runtime") -> Relay | None:
 
 
 @lru_cache(maxsize=1)
-def _cipher(keys: "Keyring") -> "MultiFernet":
+def _cipher(keys: Keyring) -> MultiFernet:
     from cryptography.fernet import Fernet, MultiFernet
 
     return MultiFernet([Fernet(base64.urlsafe_b64encode(k.baggage)) for k in keys.by_id.values()])

@@ -19,7 +19,7 @@ class Turn:
 
     session: Session
     branch: int
-    parent: "Turn | None"
+    parent: Turn | None
     context: tuple[int, ...]
     """Marks of its request's last messages."""
     size: int
@@ -46,7 +46,7 @@ class Turn:
     note: str | None = None
     """The nudge for requests that continue it."""
     blocked: frozenset[int] = frozenset()
-    streak: "Streak | None" = None
+    streak: Streak | None = None
     settle: Callable[[], object] | None = None
     """While its stream is open: finishes the call if the app has read to the end of the reply."""
 

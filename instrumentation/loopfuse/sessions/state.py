@@ -46,7 +46,7 @@ class Session(Struct, eq=False, weakref=True):
     """The app gave the id, so other processes may know it too."""
     watch: Watch
     writer: int
-    among: "Sessions"
+    among: Sessions
     run: int = 0
     run_began_at: float = 0
     progress: int = 0
@@ -59,8 +59,8 @@ class Session(Struct, eq=False, weakref=True):
     """The Watch's word, as of the last event."""
 
     # Placing calls
-    latest: "Turn | None" = None
-    lanes: "Recent[str, Turn] | None" = None
+    latest: Turn | None = None
+    lanes: Recent[str, Turn] | None = None
     step_ids: dict[int, None] = {}
     main_taken: bool = False
     server_span_id: int = 0
@@ -81,14 +81,14 @@ class Session(Struct, eq=False, weakref=True):
     fed_by_user: bool = False
     """Its latest results came back as user messages, which are then no sign of a person."""
     heeded_before_nudge: int | None = None
-    notices: tuple["Notice", ...] = ()
-    trail: "Trail | None" = None
+    notices: tuple[Notice, ...] = ()
+    trail: Trail | None = None
 
     # Tools
     blocked_calls: tuple[ToolCall, ...] = ()
     failures: dict[str, Failure] = {}
     """By call id or tool name, until the result shows in a request."""
-    effects: dict[str, "Future[Any]"] = {}
+    effects: dict[str, Future[Any]] = {}
     """Results of this run's calls with side effects, by idempotency key."""
     effects_epoch: int = 0
 
@@ -114,7 +114,7 @@ class Session(Struct, eq=False, weakref=True):
 class Sessions:
     """Unnamed sessions live as long as one of their turns does; stopped ones outlive floods."""
 
-    def __init__(self, engine: Engine, service: str, random: "Random") -> None:
+    def __init__(self, engine: Engine, service: str, random: Random) -> None:
         self._engine, self._service, self._random = engine, service, random
         self._all: WeakValueDictionary[tuple[str, str], Session] = WeakValueDictionary()
         self._named: Recent[Session, None] = Recent(MAX_NAMED_SESSIONS)

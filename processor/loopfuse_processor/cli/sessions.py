@@ -71,7 +71,7 @@ def token(
 
 
 @contextmanager
-def _client(url: str) -> Iterator["Client"]:
+def _client(url: str) -> Iterator[Client]:
     from loopfuse_processor.client import ApiError, Client
 
     try:

@@ -56,7 +56,7 @@ def parsed(value: Any) -> Any:
         return value
     try:
         return msgspec.json.decode(value)
-    except (msgspec.DecodeError, RecursionError):
+    except msgspec.DecodeError, RecursionError:
         return None
 
 
@@ -83,7 +83,7 @@ def as_text(value: Any) -> str:
 def _as_count(value: Any) -> int:
     try:
         count = int(value)
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return 0
     return count if 0 <= count <= MAX_TOKENS else 0
 

@@ -2,13 +2,9 @@
 
 from collections import OrderedDict
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-K = TypeVar("K")
-V = TypeVar("V")
 
 
-class Recent(Generic[K, V]):
+class Recent[K, V]:
     """A mapping that makes missing values, and forgets those longest unused past its limit."""
 
     def __init__(self, limit: int, make: Callable[[], V]) -> None:

@@ -24,7 +24,7 @@ class Source(Struct, frozen=True):
     """The instrumentation that made the span."""
 
     @classmethod
-    def of(cls, resource: Resource, library: str) -> "Source":
+    def of(cls, resource: Resource, library: str) -> Source:
         attributes = Attributes(resource.attributes)
         service = attributes.name("service.name") or "unknown_service"
         return cls(attributes.name("service.namespace") or service, service, library)
@@ -85,7 +85,7 @@ def sight(span: Span, source: Source) -> Sighting | None:
 def _read(attributes: Attributes) -> Reading | None:
     try:
         return next(filter(None, (dialect.read(attributes) for dialect in _DIALECTS)), None)
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         return None  # JSON that is well formed but too deep, or holds a number out of range.
 
 

@@ -61,7 +61,7 @@ def running_probe() -> Iterator[Probe]:
                 process.kill()  # At exit its exporters would retry an absent Collector.
 
 
-def _read_probe(process: "subprocess.Popen[bytes]") -> Probe | None:
+def _read_probe(process: subprocess.Popen[bytes]) -> Probe | None:
     limit = threading.Timer(START_LIMIT_S, process.kill)
     limit.start()
     try:

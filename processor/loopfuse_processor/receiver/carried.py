@@ -23,6 +23,6 @@ def carried(span: bytes, keys: Keyring) -> Arrival | None:
         # A tag and a length for the value, and again for its text. From 128 characters to 16 KB,
         # a length is two bytes of seven bits each, and the first has the eighth set.
         return open_report(rest[6 : 6 - 128 + rest[4] + 128 * rest[5]], keys), span[HEAD]
-    except (Refused, IndexError):
+    except Refused, IndexError:
         sealed = schema.Span.FromString(schema.bounded(span)).attributes[REPORT].string_value
     return (open_report(sealed, keys), span[HEAD]) if sealed else None

@@ -20,7 +20,7 @@ def has_too_many_parts(request: bytes) -> bool:
         return False
     try:
         return _count(request, 0, len(request), _WAY_TO_SPANS, MAX_PARTS) < 0
-    except (IndexError, KeyError):
+    except IndexError, KeyError:
         raise DecodeError from None
 
 

@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
-from typing import Any, TypeVar
+from typing import Any
 
 from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
@@ -46,9 +46,6 @@ _ADVICE = {
     "fault": "met a fault in the processor: see its log",
 }
 
-A = TypeVar("A")
-B = TypeVar("B")
-C = TypeVar("C")
 log = logging.getLogger(__name__)
 
 
@@ -148,7 +145,7 @@ class Intake:
         self._each(self._judge.take, arrivals, time.time(), rejected)
         return bool(arrivals)
 
-    def _each(
+    def _each[A, B, C](
         self, stage: Callable[[A, B], C | None], items: list[A], given: B, rejected: Counter[str]
     ) -> list[C]:
         """One bad span, or one fault of ours, must not cost the rest of the batch."""
@@ -177,7 +174,7 @@ class Intake:
         """Its model calls are counted from its Reports, whoever else describes them."""
         try:
             instance = _instance(resource)
-        except (DecodeError, Refused):
+        except DecodeError, Refused:
             return
         self._signers[instance] = self._signers.pop(instance, None)
         if len(self._signers) > MAX_SIGNING_INSTANCES:

@@ -66,7 +66,7 @@ class HttpReceiver:
         except OverflowError as passed:
             message = f"over the limit of {passed}: send smaller batches"
             raise self._intake.refusal("too_large", message) from None
-        except (TimeoutError, ClientDisconnect):
+        except TimeoutError, ClientDisconnect:
             raise self._intake.refusal("malformed", "the body did not arrive") from None
         except (ValueError, RecursionError, OSError, EOFError, zlib.error) as error:
             raise self._intake.refusal("malformed", str(error)[:400]) from None

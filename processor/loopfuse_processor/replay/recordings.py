@@ -98,18 +98,18 @@ def _from_history(place: str, document: Any, reader: StepReader) -> Recording:
     )
 
 
-def _span_reader(reader: StepReader, policy: Policy) -> "DialectReader":
+def _span_reader(reader: StepReader, policy: Policy) -> DialectReader:
     from loopfuse_processor.dialects import DialectReader  # Protobuf is slow to import.
 
     return DialectReader(reader, Pricer(policy.prices))
 
 
-def _from_spans(document: dict[str, Any], spans: "DialectReader") -> Iterator[Recording]:
+def _from_spans(document: dict[str, Any], spans: DialectReader) -> Iterator[Recording]:
     from loopfuse_processor.otlp_json import parse_traces
 
     for resource_spans in parse_traces(document).resource_spans:
         yield from map(_from_foreign, spans.read(resource_spans, now=0))
 
 
-def _from_foreign(found: "ForeignEvents") -> Recording:
+def _from_foreign(found: ForeignEvents) -> Recording:
     return Recording(found.session, found.events, found.service, scope=found.scope)

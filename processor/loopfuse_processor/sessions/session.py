@@ -40,7 +40,7 @@ class Writer(Sequencer):
 
     __slots__ = ("endpoint", "id", "origin", "session", "step_ids", "told", "usage", "waits")
 
-    def __init__(self, session: "Session", id: int, run: int, usage: Usage) -> None:
+    def __init__(self, session: Session, id: int, run: int, usage: Usage) -> None:
         super().__init__(run)
         self.session = session
         self.id = id

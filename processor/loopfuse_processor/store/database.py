@@ -135,7 +135,7 @@ class Database:
 def _connect(text: str) -> sa.Engine:
     try:
         url = sa.make_url(text)
-    except (sa.exc.ArgumentError, ValueError):
+    except sa.exc.ArgumentError, ValueError:
         url = sa.URL.create("")
     if url.get_backend_name() == "sqlite" and url.database not in (None, "", ":memory:"):
         # Opened anew each time: a kept connection would go on writing to a deleted file.

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 from msgspec.structs import replace
 
@@ -33,7 +32,6 @@ MAX_QUEUED_INCIDENTS = 10_000
 MAX_READERS = 8
 _WRITTEN_A_TIME = 500
 
-T = TypeVar("T")
 log = logging.getLogger(__name__)
 
 
@@ -75,7 +73,7 @@ class Keeper:
             return await asyncio.wait_for(asyncio.shield(self._next_round), timeout_s)
         return False
 
-    async def read(self, query: Callable[[Database], T], timeout_s: float = 10) -> T:
+    async def read[T](self, query: Callable[[Database], T], timeout_s: float = 10) -> T:
         try:
             async with asyncio.timeout(timeout_s), self._readers:
                 return await _off_loop(partial(query, self.database))
@@ -140,7 +138,7 @@ class Keeper:
             self.spent = {key: usd for key, usd in (self.spent | spent).items() if key[1] > oldest}
 
 
-def _off_loop(work: Callable[[], T]) -> "asyncio.Future[T]":
+def _off_loop[T](work: Callable[[], T]) -> asyncio.Future[T]:
     """On a daemon thread: an executor's would keep the process alive for a store that hangs."""
     future: Future[T] = Future()
 

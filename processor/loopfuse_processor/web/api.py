@@ -1,7 +1,7 @@
 """The JSON API. Sessions are named in the query or the body, since an id may hold any character."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 from msgspec import Struct
@@ -14,8 +14,6 @@ from loopfuse_processor.console import Console, Problem
 from loopfuse_processor.web.guard import Passes
 
 MAX_BODY_BYTES = 16 * 2**10
-
-T = TypeVar("T", bound=Struct)
 
 
 class _Ranking(Struct, forbid_unknown_fields=True):
@@ -82,7 +80,7 @@ def _calling(
     return answer
 
 
-async def _arguments(request: Request, shape: type[T]) -> T:
+async def _arguments[T: Struct](request: Request, shape: type[T]) -> T:
     try:
         if request.method == "POST":
             return msgspec.json.decode(await _read_body(request), type=shape)
