@@ -29,7 +29,7 @@ services:
     restart: unless-stopped
 
   collector:
-    image: otel/opentelemetry-collector-contrib:0.165.0
+    image: otel/opentelemetry-collector-contrib:0.166.0
     command: [--config=/etc/collector/collector.yaml]
     environment:
       COLLECTOR_HOST: 0.0.0.0
