@@ -39,6 +39,6 @@ def _with_base64_ids(node: dict[str, Any]) -> dict[str, Any]:
 
 def _base64_id(name: str, value: Any) -> str:
     try:
-        return base64.b64encode(bytes.fromhex(value)).decode()
+        return base64.urlsafe_b64encode(bytes.fromhex(value)).decode()
     except ValueError, TypeError:
         raise ValueError(f"not OTLP/JSON traces: {name} is not a hex string") from None

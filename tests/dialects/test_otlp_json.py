@@ -9,6 +9,7 @@ def document(**span):
     return {"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]}
 
 
+@pytest.mark.filterwarnings("error::FutureWarning")
 def test_ids_are_hex_and_unknown_fields_are_ignored():
     ids = {"traceId": TRACE_ID, "spanId": SPAN_ID}
     given = document(**ids, parentSpanId="", links=[ids], kind=3, endTimeUnixNano="7", novel=1)
