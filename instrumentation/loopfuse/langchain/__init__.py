@@ -23,8 +23,6 @@ _CHAINS = {
     "langchain_core.runnables.branch": ("RunnableBranch",),
     "langchain_core.runnables.fallbacks": ("RunnableWithFallbacks",),
     "langchain_core.runnables.retry": ("RunnableRetry",),
-    "langchain.chains.base": ("Chain",),
-    "langchain.agents.agent": ("AgentExecutor",),
     "langchain_classic.chains.base": ("Chain",),
     "langchain_classic.agents.agent": ("AgentExecutor",),
 }

@@ -99,7 +99,7 @@ def list_rows(page: int) -> str:
 
 
 def react(llm, tools, **options):
-    """LangGraph's prebuilt agent, which every version has."""
+    """LangGraph's prebuilt agent."""
     from langgraph.prebuilt import create_react_agent
 
     with warnings.catch_warnings(action="ignore"):
@@ -109,7 +109,7 @@ def react(llm, tools, **options):
 def agent(llm, tools, **options):
     import langchain.agents
 
-    return getattr(langchain.agents, "create_agent", react)(llm, tools, **options)
+    return langchain.agents.create_agent(llm, tools, **options)
 
 
 def thread(id="t-1", **more):

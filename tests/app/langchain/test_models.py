@@ -199,14 +199,9 @@ def test_a_plain_llm(way, spans):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("way", ["invoke", "ainvoke", "stream"])
 def test_the_classic_agent_executor(way, spans):
-    import importlib.util
-
     from langchain_core.prompts import PromptTemplate
 
-    package = "langchain_classic" if importlib.util.find_spec("langchain_classic") else "langchain"
-    classic = pytest.importorskip(f"{package}.agents")
-    if not hasattr(classic, "AgentExecutor"):
-        pytest.skip("needs LangChain 0.3 or langchain-classic")
+    classic = pytest.importorskip("langchain_classic.agents")
     prompt = PromptTemplate.from_template("{tools} {tool_names} {input}\n{agent_scratchpad}")
     executor = classic.AgentExecutor(
         agent=classic.create_react_agent(Completing(), [fetch_order], prompt),
