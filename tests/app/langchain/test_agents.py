@@ -1,8 +1,10 @@
 """An agent's loop: the ladder, and the stop on its way to the caller."""
 
 import json
+from importlib.metadata import version
 from typing import Annotated
 
+import langchain.agents.middleware
 import pytest
 from langchain_core.messages import ToolMessage
 from langchain_core.runnables import RunnableLambda
@@ -11,6 +13,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import InjectedState, ToolNode
 from langgraph.types import RetryPolicy
+from packaging.version import Version
 
 import loopfuse
 from loopfuse import SessionStopped
@@ -138,8 +141,7 @@ def test_an_exception_is_known_even_when_turned_into_bland_text(handled_by, span
 
 
 def middleware(name, *arguments, **options):
-    module = pytest.importorskip("langchain.agents.middleware")
-    return {"middleware": [getattr(module, name)(*arguments, **options)]}
+    return {"middleware": [getattr(langchain.agents.middleware, name)(*arguments, **options)]}
 
 
 RETRYING = {
@@ -167,8 +169,14 @@ RETRYING = {
 @pytest.mark.parametrize("shape", RETRYING)
 def test_the_stop_reaches_the_caller(shape, way, spans):
     llm = Scripted(script=delegating)
+    graph = RETRYING[shape](llm)
+    if shape == "model retry" and Version(version("langchain")) < Version("1.3.15"):
+        # It turns every exception into a last message.
+        assert "loopfuse stopped" in drain(WAYS[way](graph, thread()))["messages"][-1].content
+        assert len(llm.requests) <= 11
+        return
     with pytest.raises(SessionStopped):
-        drain(WAYS[way](RETRYING[shape](llm), thread()))
+        drain(WAYS[way](graph, thread()))
     assert len(llm.requests) <= 11
     [root] = [span for span in spans() if span.parent is None]
     assert root.attributes["error.type"] == "SessionStopped"
