@@ -1,10 +1,10 @@
 # From the project's root:  docker build -f deploy/Dockerfile -t loopfuse:0.1.0 .
-FROM python:3.15-slim AS build
+FROM python:3.14-slim AS build
 COPY . /src
 RUN python -m venv /opt/loopfuse \
  && /opt/loopfuse/bin/pip install --no-cache-dir --constraint /src/requirements.lock "/src[postgres]"
 
-FROM python:3.15-slim
+FROM python:3.14-slim
 COPY --from=build /opt/loopfuse /opt/loopfuse
 RUN useradd --uid 10001 --user-group --home-dir /var/lib/loopfuse --create-home loopfuse
 # The SQLite store goes under XDG_STATE_HOME.

@@ -2,11 +2,10 @@
 
 import sys
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from loopfuse.partial import Partial
-    from loopfuse_core.verdict import Evidence
+from loopfuse.partial import Partial
+from loopfuse_core.verdict import Evidence
 
 # Frameworks swallow, retry or wrap every exception but their own.
 _LET_THROUGH = (("langgraph.errors", "GraphBubbleUp"), ("agents.exceptions", "AgentsException"))

@@ -2,13 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 from loopfuse.faults import logger
-
-if TYPE_CHECKING:
-    from loopfuse.partial import Partial
-    from loopfuse_core.verdict import Evidence, Verdict
+from loopfuse.partial import Partial
+from loopfuse_core.verdict import Evidence, Verdict
 
 
 @dataclass(frozen=True, slots=True)

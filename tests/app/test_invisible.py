@@ -6,6 +6,7 @@ import inspect
 import itertools
 import sys
 import threading
+from annotationlib import Format
 
 import pytest
 
@@ -83,6 +84,14 @@ def test_a_fault_is_logged_once_and_without_its_text(monkeypatch, caplog):
     [record] = caplog.records
     assert "ValueError" in record.getMessage()
     assert "canary" not in record.getMessage()
+
+
+@pytest.mark.parametrize("name", loopfuse.__all__)
+def test_the_public_names_can_be_introspected(name):
+    """As `help`, autospec and validators do, which evaluate the annotations."""
+    public = getattr(loopfuse, name)
+    tolerant = inspect.signature(public, annotation_format=Format.FORWARDREF)
+    assert inspect.signature(public) == tolerant
 
 
 def test_usage_is_not_forced_on_a_stream(client, model):

@@ -38,6 +38,13 @@ def test_with_no_processor_the_embedded_engine_does(model):
     assert result["paging"] == FINISHED
 
 
+@pytest.mark.parametrize("imports", ["normal", "all"])
+def test_an_app_that_imports_its_client_lazily_is_stopped(imports, model):
+    model.delay_s = 0
+    result = run_app("tests/apps/lazy_agent.py", model=model, PYTHON_LAZY_IMPORTS=imports)
+    assert result["reason"] == "retry"
+
+
 def test_an_app_whose_spans_go_elsewhere_reports_directly(model, processor):
     with otlp_sink() as backend:
         settings = {"LOOPFUSE_PROCESSOR": processor.grpc, "otlp": backend.grpc}

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from loopfuse.gate import ModelCall
     from loopfuse.openai.api import StreamReader
 
-_Open = deque[tuple["ModelCall", "StreamReader"]]
+type _Open = deque[tuple[ModelCall, StreamReader]]
 
 _open_calls: WeakKeyDictionary[Any, _Open] = WeakKeyDictionary()
 """A connection answers its requests in order."""
